@@ -71,6 +71,7 @@ def main() -> None:
     torch.set_default_device("cuda")
     print(f"ceiling_fp16,{ceiling(torch.float16):.0f},TFLOP/s")
     print(f"ceiling_bf16,{ceiling(torch.bfloat16):.0f},TFLOP/s")
+    print(f"ceiling_fp32,{ceiling(torch.float32):.0f},TFLOP/s")  # without tensor cores
     for width in (256, 512):
         for name, muon in [("muon", True), ("adam_only", False)]:
             print(f"pytorch_{width}x4_{name},{training_rate(width, 4, muon):.0f},samples/s")
