@@ -37,7 +37,7 @@ CHANGES = {
     "batchsize": 97,
     "lr": 0.001,
     "decay": 0.5,
-    "reuse": 3,
+    "reuse": 2,
     "window": 1,
     "lambda": 0.5,
     "opening": 2,
