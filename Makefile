@@ -35,7 +35,7 @@ else
 BIN = $(BUILD)/cpu
 COMPILE = $(CC) $(CFLAGS) $(WARNINGS) $(OPENMP) $(DEFINES) -x c $< -o $@.$$$$ -lm && mv $@.$$$$ $@
 endif
-SOURCES = azero.cu games.h nn.h $(wildcard support/*.h) Makefile
+SOURCES = azero.cu games.h nn.h $(wildcard support/*.h kernels/*.h commands/*.h) Makefile
 
 all: $(BIN)/azero-$(GAME)
 
@@ -81,7 +81,7 @@ install: $(GAMES:%=$(BIN)/azero-%) $(BUILD)/solve
 dist:
 	mkdir -p dist
 	tar czf dist/azero-$(VERSION).tar.gz --transform 's,^,azero-$(VERSION)/,' --exclude __pycache__ \
-		azero.cu games.h nn.h Makefile run.sh test.sh *.md support tests tools docs data
+		azero.cu games.h nn.h Makefile run.sh test.sh *.md support kernels commands tests tools docs data
 
 clean:
 	rm -rf $(BUILD) dist

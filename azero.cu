@@ -7,7 +7,7 @@
 //     training    the network learns to predict those policies, and how the games went
 //     the loop    play a move, train, repeat; now and then, meet an earlier network
 //
-// games.h has the rules and nn.h the network. support/ has flags, files and the other commands.
+// games.h has the rules and nn.h the network. commands/ has flags, files and the other commands.
 // docs/tour.md follows one position through all of it.
 //
 // A *ply* is one player's move. A *rollout*, or simulation, is one descent of a tree and one
@@ -30,7 +30,7 @@
 // player to move. So a move is worth 1 - the value of the position that it leads to.
 #include "games.h"
 #include "nn.h"
-#include "support/flags.h" // `settings`, from the command line
+#include "commands/flags.h" // `settings`, from the command line
 
 // ==== Trees =====================================================================================
 // Each rollout adds at most one node, so rollout r owns node r, used or not, and the root is node
@@ -505,7 +505,7 @@ TILED_KERNEL void self_play(Forest forest, Player player, uint64_t seed, int64_t
     }
 }
 
-#include "support/sizes.h" // new_net, new_trainer, new_forest, new_player and the size of a block
+#include "commands/sizes.h" // new_net, new_trainer, new_forest, new_player and the size of a block
 
 static void play_turn(Forest forest, Player player, uint64_t seed, int64_t turn) {
     size_t shared =
@@ -615,7 +615,7 @@ static void train_step(Net net, Trainer t, Replay replay, Loss *losses, float ra
 
 // ==== The loop ==================================================================================
 
-#include "support/match.h" // `pit`: games between two players
+#include "commands/match.h" // `pit`: games between two players
 
 // A *generation* is MAX_PLIES turns: time enough for every game to finish at least once.
 typedef struct {
@@ -635,7 +635,7 @@ static double progress(const Run *run) {
                                 : (double)run->turn / ((double)settings.generations * MAX_PLIES);
 }
 
-#include "support/run.h" // the run's directory, its checkpoints and its reports
+#include "commands/run.h" // the run's directory, its checkpoints and its reports
 
 // A short warm-up, then flat for 3/8 of the run, then straight down for the other 5/8.
 static float learning_rate(const Run *run) {
@@ -690,7 +690,7 @@ static void train(void) {
 
 // ==== The command line ==========================================================================
 
-#include "support/commands.h" // eval, play, analyze, arena, gtp, perft, check and bench
+#include "commands/commands.h" // eval, play, analyze, arena, gtp, perft, check and bench
 
 #ifndef TESTING
 int main(int argc, char **argv) {

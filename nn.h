@@ -184,7 +184,7 @@ DEVICE void product(Product p, int first_m, int first_n, int side) {
 //
 // Operands and sums share this layout. A packed matrix is stored patch by patch and lane by lane,
 // so one 16-byte load a lane brings a patch from the L2 cache into registers, ready to multiply.
-#include "support/ptx.h" // Patch, and the instructions: load, mma, wgmma, transpose and a few more
+#include "kernels/ptx.h" // Patch, and the instructions: load, mma, wgmma, transpose and a few more
 
 enum { MOST_ROWS = 128, ROW_PATCHES = MOST_ROWS / 16, MOST_PASSES = 4 };
 typedef struct {

@@ -1,7 +1,7 @@
 // Matches between two sides, in pairs of games that share an opening and swap colours.
 #pragma once
 #include "engine.h"
-#include "safetensors.h"
+#include "../support/safetensors.h"
 #include "thinker.h"
 
 // A search, an outside engine, or with neither, random moves.

@@ -1,7 +1,7 @@
 // Tensor-core instructions as functions, since C has no names for them. nn.h draws a Patch, and
 // NVIDIA's "Parallel Thread Execution ISA" defines the instructions. A whole warp calls each one.
 #pragma once
-#include "device.h"
+#include "../support/device.h"
 
 typedef struct {
     alignas(16) uint32_t pair[4];

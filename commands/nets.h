@@ -2,7 +2,7 @@
 #pragma once
 #include "../nn.h"
 #include "flags.h"
-#include "safetensors.h"
+#include "../support/safetensors.h"
 #include <glob.h>
 
 #define FORMAT_VERSION "1"

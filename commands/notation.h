@@ -1,7 +1,7 @@
 // Games as text: a record of moves, and reading and writing one by the game's own move names.
 #pragma once
 #include "../games.h"
-#include "lines.h"
+#include "../support/lines.h"
 
 typedef struct {
     Position position;
