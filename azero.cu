@@ -32,6 +32,9 @@
 #include "nn.h"
 #include "commands/flags.h" // `settings`, from the command line
 
+static_assert(MOVES <= 255, "a game may have at most 255 moves");
+static_assert(INPUTS <= 767, "a game may have at most 767 inputs");
+
 // ==== Trees =====================================================================================
 // Each rollout adds at most one node, so rollout r owns node r, used or not, and the root is node
 // 0. A node lists only the children that have been visited, which keeps trees small on any board:
@@ -515,7 +518,7 @@ static void play_turn(Forest forest, Player player, uint64_t seed, int64_t turn)
 }
 
 // Random moves from the start, up to `plies`, that leave the game open. `moves` may note them.
-static Position random_opening(int plies, Random *random, uint8_t *moves) {
+static Position random_opening(int plies, Random *random, Move *moves) {
     Position p = start();
     while (p.ply < plies) {
         int move = random_move(PLAYOUT_MOVES(p), random);

@@ -1,26 +1,28 @@
 // The games. Search, network and training see a game only through this contract:
 //
 //   ROWS, COLUMNS           the board; 1 by 1 will do for a game without one
-//   MOVES, MAX_PLIES        moves are numbered from 0 to MOVES - 1 (at most 255 of them), and no
-//                           game lasts more than MAX_PLIES moves
-//   Position                any struct without pointers. Its `ply` counts the moves made. The
-//                           players alternate, so a pass is a move and Black has the even plies
+//   MOVES, MAX_PLIES        moves are numbered from 0 to MOVES - 1 (at most 1,023 of them), and
+//                           no game lasts more than MAX_PLIES moves
+//   Position                any struct without pointers. Its `ply` counts the moves made,
+//                           passes included
 //   start()                 the first position
 //   outcome(p)              OPEN, or how the game has ended for the player to move
 //   legal_moves(p)          the set of legal moves, never empty. Asked only while p is OPEN
 //   play(p, move)           the position after a legal move
-//   INPUTS, input(p, i)     the bits that the network sees, at most 767. Positions with the same
+//   INPUTS, input(p, i)     the bits that the network sees, at most 4,095. Positions with the same
 //                           inputs must offer the same moves
 //   move_name(p, move, s)   writes a move as people type it, in lower case
 //   draw(p, file)           draws the board, with X for Black and O for White
 //
 // and, if it likes, with #define for the names in capitals:
 //
+//   EXTRA_TURNS, mover(p)   whose move it is: 0 for Black, 1 for White. Without it the players
+//                           alternate, and Black has the even plies
 //   SYMMETRIES, map_position(p, s), map_move(move, s)    symmetry 0 changes nothing
 //   PLAYOUT_MOVES           names a function that narrows legal_moves for all random moves
 //   GPU_DEFAULTS, CPU_DEFAULTS                           flags that suit training on this game
 //
-// A position is always seen by the player to move: `me` and `you` swap with every move.
+// A position is always seen by the player to move: `me` and `you` swap when the turn passes.
 //
 // To add a game, give it a line in the list below and a section further down, then run
 // `./run.sh NAME check`. docs/adding-a-game.md walks through one.
@@ -43,20 +45,20 @@ enum { ROWS = 6, COLUMNS = 7, MOVES = COLUMNS };
 #elif defined(GAME_tictactoe) // game: tictactoe
 #define GOBANG
 enum { ROWS = 3, COLUMNS = 3, MOVES = 9, LINE = 3 };
-#elif defined(GAME_gobangN) && SIZE >= 5 && SIZE <= 13 // game: gobang5 to gobang13
+#elif defined(GAME_gobangN) && SIZE >= 5 && SIZE <= 19 // game: gobang5 to gobang19
 #define GOBANG
 enum { ROWS = SIZE, COLUMNS = SIZE, MOVES = SIZE * SIZE, LINE = 5 };
-#elif defined(GAME_gobangNkK) && LINE >= 3 && LINE <= SIZE && SIZE <= 13 // game: gobangNkK
+#elif defined(GAME_gobangNkK) && LINE >= 3 && LINE <= SIZE && SIZE <= 19 // game: gobangNkK
 #define GOBANG
 enum { ROWS = SIZE, COLUMNS = SIZE, MOVES = SIZE * SIZE };
-#elif defined(GAME_hexN) && SIZE >= 2 && SIZE <= 13 // game: hex2 to hex13
+#elif defined(GAME_hexN) && SIZE >= 2 && SIZE <= 19 // game: hex2 to hex19
 #define HEX
 #define HEXAGONAL true
 enum { ROWS = SIZE, COLUMNS = SIZE, MOVES = SIZE * SIZE };
 #elif defined(GAME_reversi6) || defined(GAME_reversi8) // game: reversi6, reversi8
 #define REVERSI
 enum { ROWS = SIZE, COLUMNS = SIZE, PASS = SIZE * SIZE, MOVES = PASS + 1 };
-#elif defined(GAME_goN) && SIZE >= 2 && SIZE <= 9 // game: go2 to go9
+#elif defined(GAME_goN) && SIZE >= 2 && SIZE <= 19 // game: go2 to go19
 #define GO
 enum { ROWS = SIZE, COLUMNS = SIZE, PASS = SIZE * SIZE, MOVES = PASS + 1 };
 #else
@@ -68,6 +70,7 @@ enum { ROWS = SIZE, COLUMNS = SIZE, PASS = SIZE * SIZE, MOVES = PASS + 1 };
 #endif
 
 typedef enum { OPEN, LOSS, DRAW, WIN } Outcome;
+typedef uint16_t Move; // how a move is stored
 
 // ==== Bitboards =================================================================================
 // `Bits` is a set of cells or moves, with a bit for each. Cells are numbered as one reads a page:
@@ -165,7 +168,41 @@ HOST_DEVICE bool stone_input(Bits me, Bits you, int i) {
     return i < CELLS ? has(me, i) : has(you, i - CELLS);
 }
 
-#include "support/drawing.h" // cell_name, stone_symbol, draw_grid and draw_stones
+// ==== Naming moves and drawing boards
+// ==============================================================
+
+// `turn` is even if `me` is Black: the ply, or the mover.
+static inline char stone_symbol(Bits me, Bits you, int turn, int cell) {
+    return has(me, cell) ? "XO"[turn % 2] : has(you, cell) ? "OX"[turn % 2] : '.';
+}
+
+enum { NAME_SIZE = 12 };
+
+// a1 is top left.
+static inline void cell_name(int cell, char *name) {
+    if (cell >= CELLS)
+        snprintf(name, NAME_SIZE, "pass");
+    else
+        snprintf(name, NAME_SIZE, "%c%d", 'a' + cell % COLUMNS, cell / COLUMNS + 1);
+}
+
+// Draws CELLS symbols under the column labels, with the top row numbered `top`: 1 or ROWS.
+static inline void draw_grid(FILE *file, const char *symbols, const char *labels, int top) {
+    fputs("  ", file);
+    for (int x = 0; x < COLUMNS; x++) fprintf(file, " %c", labels[x]);
+    for (int y = 0; y < ROWS; y++) {
+        fprintf(file, "\n%2d", top == 1 ? y + 1 : ROWS - y);
+        for (int x = 0; x < COLUMNS; x++) fprintf(file, " %c", symbols[y * COLUMNS + x]);
+    }
+    fputs("\n", file);
+}
+
+static inline void draw_stones(FILE *file, Bits me, Bits you, int turn, const char *labels,
+                               int top) {
+    char symbols[CELLS];
+    for (int cell = 0; cell < CELLS; cell++) symbols[cell] = stone_symbol(me, you, turn, cell);
+    draw_grid(file, symbols, labels, top);
+}
 
 // ==== Stones and nothing more ===================================================================
 // Connect 4, Gobang and Reversi have the same kind of position.
@@ -252,7 +289,7 @@ HOST_DEVICE Position play(Position p, int move) {
 static void move_name(Position p, int move, char *name) { cell_name(move, name); }
 
 static void draw(Position p, FILE *file) {
-    draw_stones(file, p.me, p.you, p.ply, "abcdefghijklm", 1);
+    draw_stones(file, p.me, p.you, p.ply, "abcdefghijklmnopqrs", 1);
 }
 
 // ==== Hex =======================================================================================
@@ -301,9 +338,10 @@ static void move_name(Position p, int move, char *name) {
 }
 
 static void draw(Position p, FILE *file) {
+    const char *edge = " x x x x x x x x x x x x x x x x x x x";
     fputs("   ", file);
     for (int x = 0; x < COLUMNS; x++) fprintf(file, " %c", 'a' + x);
-    fprintf(file, "\n    %.*s", 2 * COLUMNS, " x x x x x x x x x x x x x");
+    fprintf(file, "\n    %.*s", 2 * COLUMNS, edge);
     for (int y = 0; y < ROWS; y++) {
         fprintf(file, "\n%*d o", y + 3, y + 1);
         for (int x = 0; x < COLUMNS; x++) {
@@ -312,7 +350,7 @@ static void draw(Position p, FILE *file) {
         }
         fputs(" o", file);
     }
-    fprintf(file, "\n%*s%.*s\n", ROWS + 5, "", 2 * COLUMNS, " x x x x x x x x x x x x x");
+    fprintf(file, "\n%*s%.*s\n", ROWS + 5, "", 2 * COLUMNS, edge);
 }
 
 // ==== Reversi ===================================================================================
@@ -392,7 +430,8 @@ static void draw(Position p, FILE *file) {
 //     . X O .     cell is the *ko*, and closed for one move.
 #elif defined(GO)
 
-enum { MAX_PLIES = 2 * CELLS, INPUTS = 3 * CELLS + 9 };
+enum { MAX_PLIES = 2 * CELLS, PLY_BITS = 8 + (MAX_PLIES > 256) + (MAX_PLIES > 512) };
+enum { INPUTS = 3 * CELLS + 1 + PLY_BITS };
 #define KOMI 7.5F
 #define SYMMETRIES 8
 #define PLAYOUT_MOVES moves_sparing_eyes
@@ -451,7 +490,7 @@ HOST_DEVICE Bits moves_sparing_eyes(Position p) {
     return any(moves) ? moves : only(PASS);
 }
 
-// After the stones: the ko, whether a pass would end the game, and the eight bits of the ply.
+// After the stones: the ko, whether a pass would end the game, and the bits of the ply.
 HOST_DEVICE bool input(Position p, int i) {
     if (i < 2 * CELLS) return stone_input(p.me, p.you, i);
     if (i < 3 * CELLS) return has(p.ko, i - 2 * CELLS);
@@ -467,11 +506,11 @@ HOST_DEVICE Position map_position(Position p, int s) {
 // In Go a1 is bottom left, and there is no column i.
 static void move_name(Position p, int move, char *name) {
     cell_name(map_cell(move, 2), name); // upside down
-    if (name[0] == 'i') name[0] = 'j';
+    if (move != PASS && name[0] >= 'i') name[0]++;
 }
 
 static void draw(Position p, FILE *file) {
-    draw_stones(file, p.me, p.you, p.ply, "abcdefghj", ROWS);
+    draw_stones(file, p.me, p.you, p.ply, "abcdefghjklmnopqrst", ROWS);
 }
 
 // ==== Your game goes here =======================================================================
@@ -479,6 +518,9 @@ static void draw(Position p, FILE *file) {
 
 // ==== What a game may leave out =================================================================
 
+#ifndef EXTRA_TURNS
+HOST_DEVICE int mover(Position p) { return p.ply % 2; }
+#endif
 #ifndef SYMMETRIES
 #define SYMMETRIES 1
 HOST_DEVICE int map_move(int move, int s) { return move; }
@@ -494,7 +536,6 @@ HOST_DEVICE Position map_position(Position p, int s) { return p; }
 #define CPU_DEFAULTS ""
 #endif
 
-// A move must fit in a byte, and the inputs in a tile that any card has room for.
-static_assert(MOVES <= 255, "a game may have at most 255 moves");
-static_assert(INPUTS <= 767, "a game may have at most 767 inputs");
+static_assert(MOVES <= 1023, "a game may have at most 1023 moves");
+static_assert(INPUTS <= 4095, "a game may have at most 4095 inputs");
 static_assert(MAX_PLIES <= 1000, "a game may last at most 1000 moves");

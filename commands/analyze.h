@@ -17,9 +17,9 @@ static int most_visited_child(Tree tree, int n) {
 }
 
 // Draws the nodes with at least `fewest` visits. Values are for the player at the root.
-static void write_dot(FILE *file, Tree tree, int n, Position p, int depth, int fewest) {
+static void write_dot(FILE *file, Tree tree, int n, Position p, int root_mover, int fewest) {
     Node node = *node_at(tree, n);
-    float value = depth % 2 ? move_value(node) : node.value;
+    float value = mover(p) == root_mover ? node.value : 1 - node.value;
     fprintf(file, "  n%d [label=\"%d\\n%.2f\", fillcolor=\"%.3f 0.35 1\"];\n", n, node.visits,
             value, value / 3);
     for (int move = 0; move < MOVES; move++) {
@@ -29,7 +29,7 @@ static void write_dot(FILE *file, Tree tree, int n, Position p, int depth, int f
         move_name(p, move, name);
         fprintf(file, "  n%d -> n%d [label=\" %s\", penwidth=%.2f];\n", n, c, name,
                 0.5 + 6.0 * node_at(tree, c)->visits / node_at(tree, 0)->visits);
-        write_dot(file, tree, c, play(p, move), depth + 1, fewest);
+        write_dot(file, tree, c, play(p, move), root_mover, fewest);
     }
 }
 
@@ -40,8 +40,8 @@ static void save_dot(Tree tree, Position root) {
     fprintf(file,
             "digraph search {\n  label=\"%d rollouts, cpuct %g. Nodes with at least %d visits: "
             "visits, and value for %s\";\n  node [shape=box, style=\"filled,rounded\"];\n",
-            settings.rollouts, settings.cpuct, fewest, root.ply % 2 ? "O" : "X");
-    write_dot(file, tree, 0, root, 0, fewest);
+            settings.rollouts, settings.cpuct, fewest, mover(root) ? "O" : "X");
+    write_dot(file, tree, 0, root, mover(root), fewest);
     fputs("}\n", file);
     if (fclose(file)) die("cannot write %s: %s", settings.dot, strerror(errno));
 }
@@ -60,7 +60,7 @@ static void analyze_command(void) {
     if (settings.dot) save_dot(tree, p);
 
     draw(p, stdout);
-    printf("\n%s to move, value %.4f (0 is a loss, 1 a win)\n\n", p.ply % 2 ? "O" : "X",
+    printf("\n%s to move, value %.4f (0 is a loss, 1 a win)\n\n", mover(p) ? "O" : "X",
            result.value);
     puts("move   prior  visits   value  policy");
     for (Bits left = legal_moves(p); any(left);) {

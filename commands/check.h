@@ -35,7 +35,7 @@ static void promise(bool kept, const char *what, const Record *record) {
 static uint64_t hash_inputs(Position p) {
     bool inputs[INPUTS];
     for (int i = 0; i < INPUTS; i++) inputs[i] = input(p, i);
-    return hash_bytes(1, inputs, sizeof inputs);
+    return hash_bytes(hash_text(0, "inputs"), inputs, sizeof inputs);
 }
 
 static bool equal(Bits a, Bits b) { return !any(without(a, b)) && !any(without(b, a)); }
@@ -68,6 +68,7 @@ static void check_symmetry(const Record *record, int move, int s) {
     promise(count(images) == MOVES, "map_move sends two moves to one", record);
     promise(outcome(mapped) == OPEN && equal(legal_moves(mapped), legal_images),
             "the legal moves of a mapped position are not the mapped legal moves", record);
+    promise(mover(mapped) == mover(p), "a mapped position has another mover", record);
     Position play_then_map = map_position(play(p, move), s);
     Position map_then_play = play(mapped, map_move(move, s));
     promise(hash_inputs(play_then_map) == hash_inputs(map_then_play) &&
@@ -79,7 +80,7 @@ static void check_symmetry(const Record *record, int move, int s) {
 enum { SEEN = 1 << 16 };
 typedef struct {
     uint64_t inputs;
-    Bits legal;
+    Bits legal; // empty while the slot is unused
 } Seen;
 
 // Returns how many positions it checked.
@@ -91,6 +92,7 @@ static long check_game(int games) {
         Record record = new_record();
         promise(record.position.ply == 0 && outcome(record.position) == OPEN,
                 "start() must be OPEN, at ply 0", &record);
+        promise(mover(record.position) == 0, "Black, mover 0, must move first", &record);
         for (Position p; outcome(p = record.position) == OPEN; positions++) {
             Bits legal = legal_moves(p);
             promise(p.ply < MAX_PLIES, "the game is still open after MAX_PLIES moves", &record);
@@ -100,7 +102,7 @@ static long check_game(int games) {
                     "PLAYOUT_MOVES must give some of the legal moves", &record);
             uint64_t inputs = hash_inputs(p);
             Seen *slot = &seen[inputs % SEEN];
-            promise(slot->inputs != inputs || equal(slot->legal, legal),
+            promise(!any(slot->legal) || slot->inputs != inputs || equal(slot->legal, legal),
                     "an earlier position had these inputs but other legal moves", &record);
             slot->inputs = inputs;
             slot->legal = legal;
@@ -108,6 +110,7 @@ static long check_game(int games) {
 
             int move = random_move(game % 2 ? legal : PLAYOUT_MOVES(p), &random);
             promise(play(p, move).ply == p.ply + 1, "play must add 1 to ply", &record);
+            promise(mover(play(p, move)) >> 1 == 0, "mover must be 0 or 1", &record);
             check_symmetry(&record, move, random_below(&random, SYMMETRIES));
             add_move(&record, move);
         }

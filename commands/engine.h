@@ -104,14 +104,15 @@ static int engine_move(Engine *e, const Record *record) {
         Position p = rewound(record, e->known).position;
         char name[NAME_SIZE];
         move_name(p, record->moves[e->known], name);
-        snprintf(request, sizeof request, "play %s %s", colours[p.ply % 2], name);
+        snprintf(request, sizeof request, "play %s %s", colours[mover(p)], name);
         if (must_pass(p))
             ask(e, request); // some engines make forced passes unasked, and refuse to be told
         else
             insist(e, request);
     }
     if (must_pass(record->position)) return pass_move(record->position);
-    snprintf(request, sizeof request, "genmove %s", colours[e->known++ % 2]);
+    snprintf(request, sizeof request, "genmove %s", colours[mover(record->position)]);
+    e->known++;
     insist(e, request);
     if (!strcasecmp(e->reply, "resign")) return RESIGN;
     int move;

@@ -26,7 +26,7 @@ static int colour_named(const char *word) {
 // is how Reversi programs leave passes out and how Go programs set up positions.
 static bool give_turn(Record *record, int colour) {
     Position p = record->position;
-    if (p.ply % 2 == colour) return true;
+    if (mover(p) == colour) return true;
     if (outcome(p) != OPEN || pass_move(p) < 0 || !has(legal_moves(p), pass_move(p))) return false;
     add_move(record, pass_move(p));
     return true;
@@ -79,11 +79,11 @@ static const char *gtp_genmove(Session *s, const char *colour, FILE *reply) {
 static const char *gtp_final_score(const Session *s, FILE *reply) {
     Position p = s->record.position;
 #ifdef KOMI
-    double black_lead = (p.ply % 2 ? -lead(p) : lead(p)) - s->extra_komi;
+    double black_lead = (mover(p) ? -lead(p) : lead(p)) - s->extra_komi;
     fprintf(reply, "%s%g", black_lead > 0 ? "B+" : black_lead < 0 ? "W+" : "", fabs(black_lead));
 #else
     if (outcome(p) == OPEN) return "cannot score";
-    fputs(outcome(p) == DRAW ? "0" : (p.ply + (outcome(p) == LOSS)) % 2 ? "W+" : "B+", reply);
+    fputs(outcome(p) == DRAW ? "0" : winner(p) ? "W+" : "B+", reply);
 #endif
     return NULL;
 }

@@ -39,7 +39,7 @@ typedef struct {
     int resigned; // 1 + the side that did
 } Bout;
 
-static int side_to_move(const Bout *bout) { return (bout->record.position.ply + bout->black) % 2; }
+static int side_to_move(const Bout *bout) { return mover(bout->record.position) ^ bout->black; }
 static bool in_play(const Bout *bout) {
     return !bout->resigned && outcome(bout->record.position) == OPEN;
 }
@@ -97,7 +97,7 @@ static Score score_bouts(const Bout *bouts, int n) {
         score.wins += result == (side_to_move(&bouts[i]) == 0 ? WIN : LOSS);
         hashes[i] =
             hash_bytes((uint64_t)(2 * record->position.ply + bouts[i].black) << 48, "bout", 4);
-        hashes[i] = hash_bytes(hashes[i], record->moves, record->position.ply);
+        hashes[i] = hash_bytes(hashes[i], record->moves, record->position.ply * sizeof(Move));
     }
     score.losses = n - score.wins - score.draws;
     qsort(hashes, n, sizeof *hashes, by_value);

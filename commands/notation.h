@@ -5,7 +5,7 @@
 
 typedef struct {
     Position position;
-    uint8_t moves[MAX_PLIES]; // the first position.ply of them
+    Move moves[MAX_PLIES]; // the first position.ply of them
 } Record;
 
 static Record new_record(void) {
@@ -17,6 +17,11 @@ static void add_move(Record *record, int move) {
     if (record->position.ply >= MAX_PLIES) die("a game outlasted MAX_PLIES; run the check command");
     record->moves[record->position.ply] = move;
     record->position = play(record->position, move);
+}
+
+// 0 if Black has won this finished game, 1 if White has, or -1 for a draw.
+static int winner(Position p) {
+    return outcome(p) == DRAW ? -1 : outcome(p) == WIN ? mover(p) : 1 - mover(p);
 }
 
 // The record as it stood after `plies` moves.

@@ -2,11 +2,14 @@
 #pragma once
 #include "nets.h"
 
-static bool wins_at_once(Position p, int move) { return outcome(play(p, move)) == LOSS; }
+static bool wins_at_once(Position p, int move) {
+    return outcome(play(p, move)) != OPEN && winner(play(p, move)) == mover(p);
+}
 
 static bool loses_at_once(Position p, int move) {
     Position next = play(p, move);
-    if (outcome(next) != OPEN) return outcome(next) == WIN;
+    if (outcome(next) != OPEN) return winner(next) == 1 - mover(p);
+    if (mover(next) == mover(p)) return false;
     for (Bits replies = legal_moves(next); any(replies);
          replies = without(replies, only(last(replies))))
         if (wins_at_once(next, last(replies))) return true;
@@ -76,7 +79,7 @@ static void announce(const char *words, Position p, int move) {
 static bool undo(Record *record) {
     for (int ply = record->position.ply - 1; ply >= 0; ply--) {
         Record earlier = rewound(record, ply);
-        if (ply % 2 != settings.side || must_pass(earlier.position)) continue;
+        if (mover(earlier.position) != settings.side || must_pass(earlier.position)) continue;
         *record = earlier;
         return true;
     }
@@ -87,7 +90,7 @@ static bool undo(Record *record) {
 static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
     Position p = record->position;
     for (;;) {
-        printf("Your move as %s (or hint, undo, quit): ", p.ply % 2 ? "O" : "X");
+        printf("Your move as %s (or hint, undo, quit): ", mover(p) ? "O" : "X");
         fflush(stdout);
         bool more = read_line(in);
         if (!more || !isatty(STDIN_FILENO)) putchar('\n');
@@ -116,7 +119,7 @@ static void play_command(void) {
     Lines in = {stdin, "standard input"};
     uint32_t moment = 0;
     for (Position p; outcome(p = record.position) == OPEN;) {
-        bool person = p.ply % 2 == settings.side;
+        bool person = mover(p) == settings.side;
         if (must_pass(p)) {
             puts(person ? "You have no move, and pass." : "I have no move, and pass.");
             add_move(&record, pass_move(p));
@@ -132,10 +135,8 @@ static void play_command(void) {
     Outcome result = outcome(record.position);
     if (result != OPEN) {
         show_board(record.position);
-        bool person_to_move = record.position.ply % 2 == settings.side;
-        puts(result == DRAW                      ? "A draw."
-             : (result == WIN) == person_to_move ? "You win."
-                                                 : "I win.");
+        int won = winner(record.position);
+        puts(won < 0 ? "A draw." : won == settings.side ? "You win." : "I win.");
     }
     printf("Moves: ");
     write_moves(stdout, &record, 0);

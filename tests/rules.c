@@ -3,9 +3,9 @@
 #include "testing.h"
 
 typedef struct {
-    uint8_t moves[MAX_PLIES];
+    Move moves[MAX_PLIES];
     Bits legal[MAX_PLIES];
-    int plies;
+    int plies, last_mover;
     uint32_t inputs; // a hash of all that the network would have seen
     Outcome result;
 } Trace;
@@ -22,6 +22,7 @@ KERNEL void play_randomly(Trace *traces) {
         for (int i = 0; i < INPUTS; i++) t->inputs = t->inputs * 31 + input(mapped, i);
         p = play(p, t->moves[p.ply]);
     }
+    t->last_mover = mover(p);
 }
 
 // A game to a line: the winner, the hash, and for each ply MOVE:LEGAL,LEGAL,...
@@ -31,9 +32,9 @@ static void games(void) {
     Trace *traces = FETCH(Trace, there, settings.games);
     for (const Trace *t = traces; t < traces + settings.games; t++) {
         printf("%s %u",
-               t->result == DRAW                           ? "draw"
-               : (t->result == WIN) == (t->plies % 2 == 0) ? "black"
-                                                           : "white",
+               t->result == DRAW                            ? "draw"
+               : (t->result == WIN) == (t->last_mover == 0) ? "black"
+                                                            : "white",
                t->inputs);
         for (Position p = start(); p.ply < t->plies; p = play(p, t->moves[p.ply])) {
             char name[NAME_SIZE];
@@ -52,10 +53,10 @@ static void games(void) {
 static void result(void) {
     Position p = read_operands(settings.operands, settings.operand_count).position;
     Outcome end = outcome(p);
-    puts(end == OPEN                        ? "open"
-         : end == DRAW                      ? "draw"
-         : (end == WIN) == (p.ply % 2 == 0) ? "black"
-                                            : "white");
+    puts(end == OPEN                       ? "open"
+         : end == DRAW                     ? "draw"
+         : (end == WIN) == (mover(p) == 0) ? "black"
+                                           : "white");
 }
 
 // Every run of bits with a line's spacing is a line exactly when its coordinates say so.
@@ -102,7 +103,7 @@ static uint64_t hash_picture(Position p) {
     FILE *file = fmemopen(picture, sizeof picture, "w");
     draw(p, file);
     fclose(file);
-    return hash_text(p.ply % 2, picture);
+    return hash_text(mover(p), picture);
 }
 
 // Positions that look different to a person, or have the other side to move, differ in their

@@ -157,10 +157,10 @@ def test_no_card():
 
 
 @cases(
-    "hex14", "hex07", "hex", "gobang4", "gobang5k6", "hex7k3", "reversi7", "go10", "chess", "a;b"
+    "hex20", "hex07", "hex", "gobang4", "gobang5k6", "hex7k3", "reversi7", "go20", "chess", "a;b"
 )
 def test_unknown_game(game):
-    refused(ROOT / "run.sh", game, saying="connect4, tictactoe, gobang5 to gobang13")
+    refused(ROOT / "run.sh", game, saying="connect4, tictactoe, gobang5 to gobang19")
 
 
 def test_help_gives_the_formulas():

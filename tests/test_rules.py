@@ -1,8 +1,9 @@
 """The rules, against published counts, scripted games, a flood fill and OpenSpiel."""
 
+import random
 import re
 
-from harness import built, cases, copy_of_sources, make, needs_module, run, slow
+from harness import ROOT, built, cases, copy_of_sources, make, needs_module, once, run, slow
 
 PERFT = {
     "connect4": [7, 49, 343, 2401, 16807, 117649, 823536, 5673234, 39394572],
@@ -21,6 +22,7 @@ FEINSTEIN = (  # perfect play on 6x6, which White wins 20-16
     "c2 b4 c5 d2 e4 e3 d1 c1 b1 d5 d6 f4 b3 b2 f3 f2 e2 b6 a4 c6 a6 a2 b5 a5 e6 e5 a3 a1 f5 f6 "
     "pass e1 f1"
 )
+GO_COLUMNS = "abcdefghjklmnopqrst"
 LARGEST = ["connect4", "gobang13", "hex13", "reversi8", "go9"]
 
 
@@ -29,8 +31,12 @@ def rules(game, *words, device="cpu", check=True):
 
 
 def random_games(game, count):
+    return read_games(rules(game, "games", "--games", count).stdout)
+
+
+def read_games(text):
     """Each as (winner, [(move, legal moves)])."""
-    for line in rules(game, "games", "--games", count).stdout.splitlines():
+    for line in text.splitlines():
         winner, _, *plies = line.split()
         yield winner, [(p.split(":")[0], set(p.split(":")[1].split(","))) for p in plies]
 
@@ -150,6 +156,56 @@ def test_reversi_goes_by_the_count_of_stones():
     assert "draw" in winners
 
 
+@once
+def boxes_from_the_docs():
+    page = (ROOT / "docs/adding-a-game.md").read_text()
+    listing, section = re.findall(r"```c\n(.*?)```", page, re.S)[2:]
+    root = copy_of_sources()
+    source = (root / "games.h").read_text().replace("#else\n#error", listing + "#else\n#error")
+    source = re.sub(r"// ==== Your game goes here.*\n", lambda _: section, source)
+    (root / "games.h").write_text(source)
+    make("GAME=boxes", "DEVICE=cpu", "BUILD=build", "CFLAGS=-O0", root=root)
+    return root / "build/cpu/azero-boxes"
+
+
+BOXES = [
+    {f"{a}{y}", f"{c}{y}", f"{b}{y - 1}", f"{b}{y + 1}"}
+    for a, b, c in ("abc", "cde", "efg")
+    for y in (2, 4, 6)
+]
+LINES = sorted(set().union(*BOXES))
+
+
+def boxes_after(moves):
+    """Who is to move, and who has won, if anyone."""
+    turn, score = 0, [0, 0]
+    for n, move in enumerate(moves):
+        closed = sum(move in box and box <= set(moves[: n + 1]) for box in BOXES)
+        score[turn] += closed
+        turn ^= not closed
+    return turn, score.index(max(score)) if max(score) >= 5 else None
+
+
+def boxes_perft(moves, depth):
+    if depth == 0 or boxes_after(moves)[1] is not None:
+        return int(depth == 0)
+    return sum(boxes_perft([*moves, line], depth - 1) for line in LINES if line not in moves)
+
+
+def test_a_game_with_extra_turns():
+    """After b1 only input 0 is set, which `check` must not take for a position that it has met."""
+    program = boxes_from_the_docs()
+    assert "keeps the contract" in run(program, "check", "--games", 50).stdout
+    counts = set()
+    for seed in range(8):
+        moves = random.Random(seed).sample(LINES, 19)
+        if boxes_after(moves)[1] is None:
+            wanted = boxes_perft(moves, 5)
+            assert int(run(program, "perft", 5, " ".join(moves)).stdout) == wanted
+            counts.add(wanted)
+    assert len(counts) > 2  # when a game ends depends on who gets each box
+
+
 @cases(*LARGEST)
 def test_gpu_plays_the_same_games(game):
     on_gpu = rules(game, "games", "--games", 40, device="gpu").stdout
@@ -161,7 +217,7 @@ def grid_names(size):
 
 
 def go_names(size):
-    return lambda a: grid_names(size)(a).replace("i", "j")
+    return lambda a: "pass" if a == size * size else f"{GO_COLUMNS[a % size]}{a // size + 1}"
 
 
 OPENSPIEL = {
@@ -177,6 +233,7 @@ OPENSPIEL = {
     "go3": ("go(board_size=3,komi=7.5)", go_names(3)),
     "go7": ("go(board_size=7,komi=7.5)", go_names(7)),
     "go9": ("go(board_size=9,komi=7.5)", go_names(9)),
+    "go12": ("go(board_size=12,komi=7.5)", go_names(12)),
 }
 
 

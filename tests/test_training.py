@@ -186,7 +186,7 @@ def test_tictactoe_becomes_perfect():
 def test_the_game_from_the_docs():
     listing, section = re.findall(
         r"```c\n(.*?)```", (ROOT / "docs/adding-a-game.md").read_text(), re.S
-    )
+    )[:2]
     assert len((listing + section).splitlines()) <= 55
     root = copy_of_sources()
     source = (root / "games.h").read_text()

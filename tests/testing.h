@@ -42,7 +42,7 @@ static int run_test(const Test *tests, int test_count, int argc, char **argv) {
 
 // An open position from anywhere in a random game, crowded boards included.
 static inline Position some_position(int index) {
-    uint8_t moves[MAX_PLIES];
+    Move moves[MAX_PLIES];
     Random random = random_for(7, FOR_HOST, index, 0);
     return random_opening(index * 7 % MAX_PLIES, &random, moves);
 }
