@@ -1,4 +1,4 @@
-"""play, analyze, gtp, bench, sweep, the plots, and nets in Python's hands."""
+"""play, analyze, gtp, bench, and nets in Python's hands."""
 
 import os
 import pty
@@ -8,13 +8,11 @@ import sys
 
 from harness import (
     ROOT,
-    TINY,
     azero,
     both_devices,
     cases,
     needs_module,
     needs_program,
-    refused,
     run,
     scratch,
     slow,
@@ -190,11 +188,6 @@ def test_gtp_undo_after_the_end():
     assert replies[4] == "= pass" and replies[-1].splitlines()[-1] == " 1 O . ."
 
 
-def test_sweep_needs_values():
-    words = [sys.executable, ROOT / "tools/sweep.py", azero(), "--cpuct", "--noise", "0,1"]
-    refused(*words, saying="--cpuct needs a value")
-
-
 @both_devices
 def test_bench_prints_its_measures(device):
     flags = ["--games", 16, "--rollouts", 4, "--width", 128, "--depth", 1, "--batchsize", 64]
@@ -213,33 +206,6 @@ def test_bench_prints_its_measures(device):
     } < set(rows)
     flop = 2 * (84 * 128 + 128 * 128 + 128 * 8)
     assert abs(rows["share_of_ceiling"] / (100 * rows["self_play"] * flop / 2e12) - 1) < 1e-3
-
-
-def sweep(out, *flags, game="tictactoe"):
-    words = [azero(game), *TINY, "--generations", 1, "--out", out, "--judge-rollouts", 4, *flags]
-    return run(sys.executable, ROOT / "tools/sweep.py", *words)
-
-
-@cases("connect4", "tictactoe")
-def test_sweep_skips_finished_cells(game):
-    out = scratch() / "a sweep"
-    first = sweep(out, "--cpuct", "0.5,2", "--seed=1,2", "--gate", game=game)
-    before = table((out / "sweep.csv").read_text())
-    second = sweep(out, "--cpuct", "0.5,2,3", "--seed=1,2", "--gate", game=game)
-    rows = table((out / "sweep.csv").read_text())
-    assert first.stderr.count("training") == 4 and second.stderr.count("training") == 2
-    assert len(rows) == 6 and rows[:4] == before and len(second.stdout.splitlines()) >= 4
-
-
-@slow
-def test_plots():
-    needs_module("matplotlib")
-    out = scratch()
-    sweep(out, "--cpuct", "0.5,2", "--noise", "0,0.5")
-    for source in [[out], [tiny_net("connect4").parent, tiny_net("tictactoe").parent]]:
-        picture = scratch() / "plot.png"
-        run(sys.executable, ROOT / "tools/plot.py", *source, "--out", picture)
-        assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 @slow

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import math
 import statistics
 import sys
 from pathlib import Path
@@ -54,17 +55,24 @@ def heat_map(rows: Rows) -> Figure:
     down, across = [*(axis for axis in axes if axis != "seed"), "", ""][:2]
     ys, xs = (list(dict.fromkeys(row.get(a, "") for row in rows)) for a in (down, across))
 
-    def mean(y: str, x: str) -> float:
-        cell = [r for r in rows if (r.get(down, ""), r.get(across, "")) == (y, x)]
-        return statistics.mean(float(row[measure]) for row in cell)
+    def summary(y: str, x: str) -> tuple[float, str]:
+        """A mean and its label. A cell with a word for a score, such as diverged, has no mean."""
+        cell = [r[measure] for r in rows if (r.get(down, ""), r.get(across, "")) == (y, x)]
+        words = [score for score in cell if score.isalpha()]
+        if words or not cell:
+            return math.nan, "".join(words[:1])
+        mean = statistics.mean(map(float, cell))
+        return mean, f"{mean:.1f}"
 
-    grid = [[mean(y, x) for x in xs] for y in ys]
+    grid = [[summary(y, x) for x in xs] for y in ys]
     figure, panel = plt.subplots(figsize=(2.2 + 0.9 * len(xs), 1.4 + 0.6 * len(ys)))
     colours = "RdYlGn_r" if measure.startswith("mistakes") else "RdYlGn"
-    panel.imshow(grid, cmap=colours, alpha=0.7, aspect="auto")
+    panel.imshow(
+        [[mean for mean, _ in line] for line in grid], cmap=colours, alpha=0.7, aspect="auto"
+    )
     for i, line in enumerate(grid):
-        for j, value in enumerate(line):
-            panel.text(j, i, f"{value:.1f}", ha="center", va="center")
+        for j, (_, label) in enumerate(line):
+            panel.text(j, i, label, ha="center", va="center")
     panel.set_xticks(range(len(xs)), xs)
     panel.set_yticks(range(len(ys)), ys)
     panel.set(
