@@ -59,7 +59,7 @@ static void print_help(const Command *command, bool overview) {
 }
 
 static void run_command(int argc, char **argv) {
-    settings.program = argv[0];
+    settings.program = getenv("AZERO_COMMAND") ? getenv("AZERO_COMMAND") : argv[0]; // see run.sh
     bool named = argc > 1 && argv[1][0] != '-' && !same(argv[1], "help");
     const Command *command = commands;
     while (named && !same(command->name, argv[1]))

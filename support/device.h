@@ -2,6 +2,8 @@
 // has a single thread, blocks are shared out among the cores, and shared memory is a core's cache.
 #pragma once
 #include "base.h"
+#include "cores.h"
+#include "memory.h"
 
 static struct {
     char name[300];
@@ -53,12 +55,31 @@ DEVICE float warp_sum(float x) {
 
 KERNEL void probe(void) {}
 
+// The first of the newest cards, numbered as nvidia-smi does: the one that the Makefile builds for.
+static int choose_card(void) {
+    int cards;
+    int best = 0;
+    int newest = 0;
+    setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
+    CUDA(cudaGetDeviceCount(&cards));
+    for (int i = 0; i < cards; i++) {
+        cudaDeviceProp card;
+        CUDA(cudaGetDeviceProperties(&card, i));
+        if (10 * card.major + card.minor <= newest) continue;
+        newest = 10 * card.major + card.minor;
+        best = i;
+    }
+    return best;
+}
+
 static void open_device(void) {
+    int chosen = choose_card();
     cudaDeviceProp card;
     cudaFuncAttributes built;
     size_t total;
+    CUDA(cudaSetDevice(chosen));
     CUDA(cudaMemGetInfo(&device.memory, &total));
-    CUDA(cudaGetDeviceProperties(&card, 0));
+    CUDA(cudaGetDeviceProperties(&card, chosen));
     CUDA(cudaFuncGetAttributes(&built, probe));
     snprintf(device.name, sizeof device.name, "GPU (%s, sm_%d code)", card.name, built.ptxVersion);
     device.processors = card.multiProcessorCount;
@@ -79,14 +100,6 @@ static void copy(void *to, const void *from, size_t bytes) {
 }
 
 #else // -------------------------------------------------------------------------------------------
-#ifdef _OPENMP
-#include <omp.h>
-#define ON_EVERY_CORE _Pragma("omp parallel for schedule(guided) if (block_count > 1)")
-#else
-#define omp_get_max_threads() 1
-#define ON_EVERY_CORE
-#endif
-
 #define ON_GPU 0
 #define HOST_DEVICE static inline
 #define DEVICE static inline
@@ -99,12 +112,8 @@ static const struct { int x; } threadIdx = {0}, blockDim = {1};
 
 #define LAUNCH(kernel, blocks, threads, bytes, ...)                                                \
     do {                                                                                           \
-        int block_count = (blocks);                                                                \
         assert((threads) > 0 && (size_t)(bytes) <= sizeof shared_memory);                          \
-        ON_EVERY_CORE for (int block = 0; block < block_count; block++) {                          \
-            blockIdx.x = block;                                                                    \
-            kernel(__VA_ARGS__);                                                                   \
-        }                                                                                          \
+        ON_EVERY_CORE(blocks, blockIdx.x = job; kernel(__VA_ARGS__));                              \
     } while (0)
 
 static int TILE_ROWS;
@@ -118,17 +127,19 @@ static int TILE_ROWS;
 DEVICE float warp_sum(float x) { return x; }
 
 static void open_device(void) {
-    device.processors = omp_get_max_threads();
+    device.processors = count_cores();
     snprintf(device.name, sizeof device.name, "CPU (%d thread%s)", device.processors,
              device.processors == 1 ? "" : "s");
     device.fewest_rows = 4;
     device.shared_bytes = sizeof shared_memory;
-    device.memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    device.memory = available_memory("");
 }
 
 // On a cache line, so that no vector straddles two. It is kept until the program ends.
+// A page is only ours once it has been written to.
 static void *try_allocate(size_t bytes) {
     char *memory = (char *)calloc(bytes + 64, 1);
+    for (size_t i = 0; memory && i < bytes; i += 4096) ((volatile char *)memory)[i] = 0;
     return memory ? memory + (-(uintptr_t)memory & 63) : NULL;
 }
 static void clear(void *memory, size_t bytes) { memset(memory, 0, bytes); }
@@ -165,7 +176,7 @@ static void *allocate(size_t bytes, const char *flags) {
     device.taken += bytes;
     void *memory = device.taken <= device.memory ? try_allocate(MAX(bytes, 1)) : NULL;
     if (!memory)
-        die("not enough memory: this needs at least %zu bytes (%.1f GB) and the %s has %.1f GB; "
+        die("not enough memory: this needs at least %zu bytes (%.1f GB) and the %s has %.1f GB free; "
             "lower %s",
             device.taken, device.taken / 1e9, ON_GPU ? "GPU" : "CPU", device.memory / 1e9, flags);
     return memory;

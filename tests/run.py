@@ -44,7 +44,8 @@ def main():
     seen = Counter()
     rank = [seen.update([job[1]]) or seen[job[1]] for job in jobs]
     jobs = [job for _, job in sorted(zip(rank, jobs), key=lambda pair: pair[0] > 3)]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0)) * 3 // 2) as pool:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with ThreadPoolExecutor(cores * 3 // 2) as pool:
         results = Counter(pool.map(attempt, jobs))
     totals = Counter()
     for (verdict, detail), times in results.items():
@@ -52,7 +53,7 @@ def main():
         if verdict != "passed":
             print(f"{verdict}: {detail}" + (f" ({times} tests)" if times > 1 else ""))
     print(f"{totals['passed']} passed, {totals['failed']} failed, {totals['skipped']} skipped")
-    sys.exit(totals["failed"] > 0 or not jobs)
+    sys.exit(totals["failed"] > 0 or not totals["passed"])
 
 
 if __name__ == "__main__":
