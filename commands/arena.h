@@ -29,6 +29,9 @@ static Bout *read_bouts(const char *path) {
     for (; next_line(in); n++) {
         GROW(Record, openings, n);
         openings[n] = new_record();
+        if (in->label_count)
+            DIE_AT(in, "'%s' follows the opening; a line is only its moves, run together",
+                   in->labels);
         const char *fault = read_moves(&openings[n], in->text);
         if (fault) DIE_AT(in, "%s", fault);
         if (outcome(openings[n].position) != OPEN)

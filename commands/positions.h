@@ -13,9 +13,10 @@ typedef struct {
     Bits *good;
 } Exam;
 
-static Bits read_good_moves(const Lines *in, Record *record, const char *text) {
+static Bits read_good_moves(const Lines *in, Record *record) {
+    const char *text = in->labels;
     Bits good = nothing();
-    skip_unwritten_pass(record, text + strspn(text, " "));
+    skip_unwritten_pass(record, text);
     while (*(text += strspn(text, " "))) {
         int move;
         const char *fault = read_move(record->position, &text, &move);
@@ -26,20 +27,16 @@ static Bits read_good_moves(const Lines *in, Record *record, const char *text) {
     return good;
 }
 
-static Bits read_scores(const Lines *in, Position p, const char *text) {
+static Bits read_scores(const Lines *in, Position p) {
+    const char *text = in->labels;
     Bits by_sign[3] = {nothing(), nothing(), nothing()};
     for (int move = 0; move < MOVES; move++) {
-        char *end;
-        text += *text == ' ';
-        double score = strtod(text, &end);
-        if (end != text + strcspn(text, " ") || !is_finite((float)score))
-            DIE_AT(in, "'%.*s' is not a score", (int)strcspn(text, " "), text);
+        double score = read_score(in, &text);
         if ((score != -1000) != has(legal_moves(p), move))
             DIE_AT(in, "score %d is %g, but -1000 marks the illegal moves and no others", move + 1,
                    score);
         int sign = (score > 0) - (score < 0);
         if (score != -1000) by_sign[sign + 1] = with(by_sign[sign + 1], move);
-        text = end;
     }
     return any(by_sign[2]) ? by_sign[2] : any(by_sign[1]) ? by_sign[1] : by_sign[0];
 }
@@ -48,20 +45,15 @@ static void read_exam(Exam *exam, const char *path) {
     Lines *in = open_lines(path);
     int before = exam->count;
     while (next_line(in)) {
-        char *bar = strchr(in->text, '|');
-        int scores = 0;
-        for (const char *c = in->text; *c; c++) scores += *c == ' ';
-        if (!bar && scores == 1 && same(GAME, "connect4"))
+        if (!in->barred && in->label_count == 1 && same(GAME, "connect4"))
             DIE_AT(
                 in,
                 "one score, as in Pons's own files, and each move needs one; label the file with 'solve' first");
-        if (!bar && scores != MOVES)
+        if (!in->barred && in->label_count != MOVES)
             DIE_AT(
                 in,
                 "%d scores; a line is the moves run together and %d scores, or MOVES | GOOD MOVES",
-                scores, MOVES);
-        char *labels = bar ? bar : strchr(in->text, ' ');
-        *labels++ = 0;
+                in->label_count, MOVES);
         Record record = new_record();
         const char *fault = read_moves(&record, in->text);
         if (fault) DIE_AT(in, "%s", fault);
@@ -70,7 +62,7 @@ static void read_exam(Exam *exam, const char *path) {
         GROW(Position, exam->positions, exam->count);
         GROW(Bits, exam->good, exam->count);
         exam->good[exam->count] =
-            bar ? read_good_moves(in, &record, labels) : read_scores(in, record.position, labels);
+            in->barred ? read_good_moves(in, &record) : read_scores(in, record.position);
         exam->positions[exam->count++] = record.position;
     }
     if (exam->count == before) die("%s holds no positions", path);

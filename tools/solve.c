@@ -128,25 +128,37 @@ typedef struct {
     Board board;
 } Question;
 
-// The first field is the position, "-" for the empty board. One score or seven may follow it.
+// One score or seven may follow a position. Pons's lone score counts the winner's unplayed stones.
+static void check_scores(const Lines *in, int plies) {
+    static bool told;
+    if (in->label_count > 1 && in->label_count != COLUMNS)
+        DIE_AT(in, "%d fields; write the columns run together, as in 4453", in->label_count + 1);
+    for (const char *text = in->labels; *text;)
+        if (fabs(read_score(in, &text)) > 0.5 * (CELLS + 1 - plies) && in->label_count == 1)
+            DIE_AT(in, "no score can be %s here; write the columns run together, as in 4453",
+                   in->labels);
+    if (told || !in->label_count || in->labels[strspn(in->labels, "1234567 ")]) return;
+    fprintf(stderr, "%s, line %d: here and below, what follows '%s' is read as scores, not moves\n",
+            in->name, in->number, in->text);
+    told = true;
+}
+
 static Question parse(const Lines *in) {
-    Question q = {0};
-    int length = (int)strcspn(in->text, " ");
-    int scores = 0;
-    for (const char *c = in->text; *c; c++) scores += *c == ' ';
-    if (scores != 0 && scores != 1 && scores != COLUMNS)
-        DIE_AT(in, "%d fields; write the columns run together, as in 4453", scores + 1);
-    bool empty_board = length == 1 && in->text[0] == '-';
-    for (int i = 0; i < length && !empty_board; i++) {
-        int c = in->text[i] - '1';
-        if (c < 0 || c >= COLUMNS) DIE_AT(in, "move %d is not a column from 1 to 7", i + 1);
+    Question q = {.moves = "-"};
+    int plies = 0;
+    for (const char *move = in->text + (same(in->text, "-") || same(in->text, "- ")); *move;
+         move++) {
+        if (*move == ' ') continue;
+        int c = *move - '1';
+        q.moves[plies++] = *move;
+        if (c < 0 || c >= COLUMNS) DIE_AT(in, "move %d is not a column from 1 to 7", plies);
         uint64_t cell = landing_cells(q.board) & column(c);
-        if (!cell) DIE_AT(in, "move %d is illegal: column %d is full", i + 1, c + 1);
-        if (cell & threats(q.board.mine, q.board.all) || i + 1 == CELLS)
-            DIE_AT(in, "the game is over after move %d", i + 1);
+        if (!cell) DIE_AT(in, "move %d is illegal: column %d is full", plies, c + 1);
+        if (cell & threats(q.board.mine, q.board.all) || plies == CELLS)
+            DIE_AT(in, "the game is over after move %d", plies);
         q.board = drop(q.board, cell);
     }
-    memcpy(q.moves, in->text, length);
+    if (!in->barred) check_scores(in, plies);
     return q;
 }
 
