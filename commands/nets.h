@@ -4,6 +4,14 @@
 #include "flags.h"
 #include "../support/safetensors.h"
 #include <glob.h>
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#define st_mtim st_mtimespec
+#define PROGRAM_PATH _dyld_get_image_name(0)
+#else
+#include <sys/auxv.h>
+#define PROGRAM_PATH ((const char *)getauxval(AT_EXECFN))
+#endif
 
 #define FORMAT_VERSION "1"
 #ifndef DATA // where the shipped nets and positions are, seen from the program's own directory
@@ -11,7 +19,7 @@
 #endif
 
 static char *data_path(const char *name) {
-    char *program = realpath("/proc/self/exe", NULL);
+    char *program = realpath(PROGRAM_PATH, NULL); // NOLINT(performance-no-int-to-ptr)
     if (!program) die("cannot find the program's own directory: %s", strerror(errno));
     char *joined = format("%s/" DATA "/%s", dirname(program), name);
     char *path = realpath(joined, NULL);
@@ -19,6 +27,19 @@ static char *data_path(const char *name) {
     if (!path) return joined;
     free(joined);
     return path;
+}
+
+// The path as it would be typed at a shell. The caller frees it.
+static char *for_shell(const char *path) {
+    bool plain = true;
+    for (const char *c = path; *c; c++)
+        plain &= isalnum((unsigned char)*c) || strchr("/._-+=,", *c);
+    if (plain) return format("%s", path);
+    char *quoted = NEW(char, 4 * strlen(path) + 3);
+    char *end = stpcpy(quoted, "'");
+    for (const char *c = path; *c; c++) end += sprintf(end, *c == '\'' ? "'\\'%c" : "%c", *c);
+    *end = '\'';
+    return quoted;
 }
 
 static Archive *new_archive(const char *kind) {
@@ -41,17 +62,21 @@ static Archive *open_ours(const char *path, const char *kind) {
     return a;
 }
 
+static Shape layer_shape(Net net, int l) {
+    return (Shape){2, {outputs_of(net, l), inputs_of(net, l)}};
+}
+
 // Lists each layer of an array shaped like the weights, as PREFIX.0, PREFIX.1 and so on.
 static void add_layers(Archive *a, const char *prefix, Net net, const float *array) {
     for (int l = 0; l < layers_of(net); l++) {
         char name[32];
         snprintf(name, sizeof name, "%s.%d", prefix, l);
-        add_tensor(a, name, "F32", outputs_of(net, l), inputs_of(net, l),
-                   array + (size_t)l * net.slot);
+        add_tensor(a, name, "F32", layer_shape(net, l), array + (size_t)l * net.slot);
     }
 }
 
-static void save_net(Net net, const char *path, bool finished) {
+// `earlier` is the settings that the run had before these, or NULL.
+static void save_net(Net net, const char *path, bool finished, const char *earlier) {
     char *width = format("%d", net.width);
     char *depth = format("%d", net.depth);
     char *recipe = list_flags(SAVED, true);
@@ -59,6 +84,7 @@ static void save_net(Net net, const char *path, bool finished) {
     add_note(a, "width", width);
     add_note(a, "depth", depth);
     add_note(a, "settings", recipe);
+    if (earlier) add_note(a, "earlier_settings", earlier);
     add_note(a, "finished", finished ? "yes" : "no");
     add_layers(a, "layer", net, net.weights);
     write_archive(a, path);
@@ -72,7 +98,7 @@ static const Tensor *get_layer(const Archive *a, const char *prefix, Net net, in
     char name[32];
     snprintf(name, sizeof name, "%s.%d", prefix, l);
     const Tensor *t = get_tensor(a, name);
-    if (t->shape[0] != (uint64_t)outputs_of(net, l) || t->shape[1] != (uint64_t)inputs_of(net, l) ||
+    if (!same_shape(t->shape, layer_shape(net, l)) ||
         !(same(t->type, "F32") || same(t->type, "F16")))
         die("%s: '%s' should be %d x %d, in F32 or F16", a->path, name, outputs_of(net, l),
             inputs_of(net, l));
@@ -127,16 +153,15 @@ static Net load_net(const char *path) {
     return net;
 }
 
-// Whether a file that we wrote has this in its metadata. A damaged or missing one simply has not.
-static bool is_marked(const char *path, const char *note) {
-    char head[2048] = "";
-    FILE *file = fopen(path, "rb");
-    if (!file) return false;
-    size_t size = fread(head, 1, sizeof head, file);
-    fclose(file);
-    return memmem(head, size, note, strlen(note));
+// Whether the file has this in its metadata. A missing or unreadable one simply has not.
+static bool is_marked(const char *path, const char *key, const char *value) {
+    Archive *a = try_archive(path);
+    bool marked = find_note(a, key) && same(find_note(a, key), value);
+    close_archive(a);
+    return marked;
 }
-#define FINISHED "\"finished\":\"yes\""
+
+static bool is_finished(const char *net_path) { return is_marked(net_path, "finished", "yes"); }
 
 // The directory in runs/ whose `file` was written last, among those of this game; or NULL.
 static char *newest_run(const char *file, bool must_be_finished) {
@@ -147,9 +172,9 @@ static char *newest_run(const char *file, bool must_be_finished) {
     for (size_t i = 0, n = glob(pattern, 0, NULL, &found) ? 0 : found.gl_pathc; i < n; i++) {
         char *path = found.gl_pathv[i];
         struct stat status;
-        if (stat(path, &status) || !is_marked(path, "\"game\":\"" GAME "\"")) continue;
+        if (stat(path, &status) || !is_marked(path, "game", GAME)) continue;
         double time = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec;
-        if (time < newest_time || (must_be_finished && !is_marked(path, FINISHED))) continue;
+        if (time < newest_time || (must_be_finished && !is_finished(path))) continue;
         free(newest);
         newest = format("%s", dirname(path));
         newest_time = time;
@@ -159,22 +184,44 @@ static char *newest_run(const char *file, bool must_be_finished) {
     return newest;
 }
 
-// The net of --net; without it, of the newest finished run; without that, the shipped one.
-static Net choose_net(void) {
-    char *run = settings.net ? NULL : newest_run("net.safetensors", true);
-    char *shipped = data_path(GAME ".safetensors");
-    if (!settings.net && !run && access(shipped, F_OK))
+// The newest finished run, or else the shipped net. Says what it passed over. The caller frees it.
+static char *default_net(const char *shipped) {
+    char *finished = newest_run("net.safetensors", true);
+    char *newest = newest_run("net.safetensors", false);
+    bool is_shipped = !access(shipped, F_OK);
+    if (!newest && !is_shipped)
         die("there is no net for " GAME " yet; train one with '%s train', or name one with --net",
             settings.program);
-    const char *path = settings.net ? settings.net : run ? run : shipped;
+    if (newest && !(finished && same(finished, newest))) {
+        char *run = for_shell(newest);
+        char *advice = format("the run in %s is unfinished; go on with '%s train --resume --out %s'"
+                              ", or use its net as it is with --net %s",
+                              newest, settings.program, run, run);
+        if (!finished && !is_shipped) die("%s", advice);
+        fprintf(stderr, "azero: %s\n", advice);
+        free(advice);
+        free(run);
+    }
+    free(newest);
+    return finished ? finished : format("%s", shipped);
+}
+
+static Net choose_net(void) {
+    char *shipped = data_path(GAME ".safetensors");
+    char *path = settings.net ? format("%s", settings.net) : default_net(shipped);
+    bool own = !settings.net && !same(path, shipped);
     Net net = load_net(path);
     fprintf(stderr, "azero " GAME " on the %s\n", device.name);
     fprintf(stderr, "net: %s (%s%dx%d)\n", path,
             settings.net ? ""
-            : run        ? "the newest finished run, "
+            : own        ? "the newest finished run, "
                          : "shipped, ",
             net.width, net.depth);
-    free(run);
+    char *typed = for_shell(shipped);
+    if (own && !access(shipped, F_OK))
+        fprintf(stderr, "That is your own net. For the shipped one, add --net %s\n", typed);
+    free(typed);
+    free(path);
     free(shipped);
     return net;
 }

@@ -100,16 +100,3 @@ static void describe_forest(Forest forest, int rollouts) {
                 near);
     fprintf(stderr, "; %.0f MB allocated\n", (double)device.taken / 1e6);
 }
-
-// The path as it would be typed at a shell. The caller frees it.
-static char *for_shell(const char *path) {
-    bool plain = true;
-    for (const char *c = path; *c; c++)
-        plain &= isalnum((unsigned char)*c) || strchr("/._-+=,", *c);
-    if (plain) return format("%s", path);
-    char *quoted = NEW(char, 4 * strlen(path) + 3);
-    char *end = stpcpy(quoted, "'");
-    for (const char *c = path; *c; c++) end += sprintf(end, *c == '\'' ? "'\\'%c" : "%c", *c);
-    *end = '\'';
-    return quoted;
-}

@@ -1,27 +1,34 @@
 // Looks after a training run: its directory, its reports, and saving it so that it cannot be lost.
 #pragma once
+#include "health.h"
 #include "state.h"
-#include <dirent.h>
+#include <signal.h>
 #include <sys/file.h>
 
 static struct {
     char *directory, *net_path, *state_path, *log_path;
     Archive *resumed;   // open from prepare_run to open_run
-    bool once_finished; // and now being extended, so its net stays the one that commands choose
+    bool once_finished; // and now being extended, so that net stays until the extension ends
     History history;
     FILE *log;
     Exam exam; // the project's own positions, if this game has any
     Thinker examiner;
-    float *last_good;  // on the device: the net at the last sound report
-    int64_t good_turn; // when that was
-    double origin;     // the time at which the run would have begun, had it never stopped
-    double next_save;  // in the run's seconds
+    uint64_t untrained; // the fingerprint of the net before its first step
+    float *last_good;   // on the device: the net at the last sound report
+    int64_t good_turn;  // when that was
+    double origin;      // the time at which the run would have begun, had it never stopped
+    double next_save;   // in the run's seconds
     double first_progress, first_seconds; // where this process took over
     int rows_shown;                       // in 25ths of the run
 } keeper;
 
 static volatile sig_atomic_t stop_signal;
 static void note_signal(int number) { stop_signal = number; }
+
+// A signal that is ignored stays so: that is how nohup protects a program.
+static void stop_on(int number) {
+    if (signal(number, SIG_IGN) != SIG_IGN) signal(number, note_signal);
+}
 
 static void set_directory(char *directory) {
     keeper.directory = directory;
@@ -38,7 +45,8 @@ static void set_directory(char *directory) {
 static void make_parents(char *path) {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
-        mkdir(path, 0777); // a failure shows when the last part is made
+        if (access(path, F_OK) && mkdir(path, 0777) && errno != EEXIST)
+            die("cannot make the directory %s: %s", path, strerror(errno));
         *slash = '/';
     }
 }
@@ -83,19 +91,27 @@ static void prepare_run(void) {
 
 static Net saved_net(const Run *run) { return settings.gate ? run->champion : run->net; }
 
+// A finished net gives way only to another.
+static void keep_net(Net net, bool finished) {
+    if (finished || !keeper.once_finished)
+        save_net(net, keeper.net_path, finished, keeper.history.earlier_settings);
+}
+
 // Stops the run with the last net that was sound. The last checkpoint stays as it is.
 static void diverge(const Run *run, const char *sign) {
     Net net = run->net;
     net.weights = keeper.last_good;
-    save_net(net, keeper.net_path, keeper.once_finished);
-    die("training diverged in generation %lld (%s); %s is the net after generation %lld; try a lower --lr",
-        (long long)CEIL_DIV(run->turn, MAX_PLIES), sign, keeper.net_path,
-        (long long)keeper.good_turn / MAX_PLIES);
+    keep_net(net, false);
+    char kept[64] = "still the net that the run last finished with";
+    if (!keeper.once_finished)
+        snprintf(kept, sizeof kept, "the net after generation %lld",
+                 (long long)keeper.good_turn / MAX_PLIES);
+    die("training diverged in generation %lld (%s); %s is %s; try a lower --lr",
+        (long long)CEIL_DIV(run->turn, MAX_PLIES), sign, keeper.net_path, kept);
 }
 
 // Moves the device's tallies into the sums, and makes sure that the newest weights are sound.
-// Returns the net's share of mistakes, or NaN for a game with no positions of ours.
-static double take_stock(const Run *run) {
+static void take_stock(const Run *run) {
     Sums *sums = &keeper.history.sums;
     Tally *tallies = FETCH(Tally, run->forest.tallies, settings.games);
     Loss *losses = FETCH(Loss, run->losses, settings.batchsize);
@@ -116,22 +132,27 @@ static double take_stock(const Run *run) {
     // Guessing costs under 7. Floats take long to overflow, so a CPU run would go on for ever.
     double loss = (sums->policy_loss + sums->value_loss) / fmax(sums->samples, 1);
     if (!is_finite((float)loss) || loss > 100) diverge(run, "the loss blew up");
+    const char *sign = ailment(&keeper.examiner);
+    if (sign) diverge(run, sign);
+}
 
-    Position first = start();
-    Bits all = range(0, MOVES);
-    Exam start_only = {1, &first, &all};
-    int mistakes = count_mistakes(&keeper.examiner, keeper.exam.count ? &keeper.exam : &start_only);
+// The saved net's share of mistakes, or NaN for a game with no positions of ours.
+static double examine(const Run *run) {
+    if (!keeper.exam.count) return NAN;
+    Thinker examiner = keeper.examiner;
+    examiner.player.net = saved_net(run);
+    int mistakes = count_mistakes(&examiner, &keeper.exam);
     if (mistakes < 0) diverge(run, "the net's numbers overflowed");
-    return keeper.exam.count ? (double)mistakes / keeper.exam.count : NAN;
+    return (double)mistakes / keeper.exam.count;
 }
 
 // Saving takes at most 3% of the time. Its cost grows as the window fills, so until the window is
-// full the wait is doubled.
+// full the wait is doubled. The net goes first, so that a state at its end has its net beside it.
 static void checkpoint(const Run *run, bool finished) {
     double began = now();
     take_stock(run);
+    if (run->turn) keep_net(saved_net(run), finished);
     save_state(run, &keeper.history, keeper.state_path);
-    if (run->turn) save_net(saved_net(run), keeper.net_path, finished || keeper.once_finished);
     keeper.next_save =
         now() - keeper.origin + (now() - began) / 0.03 * (run->turn < run->forest.turns ? 2 : 1);
 }
@@ -141,21 +162,32 @@ static void check_log(void) {
         die("cannot write %s: %s", keeper.log_path, strerror(errno));
 }
 
-// A resumed run with nothing left to do may write its files again, but not under other settings.
-static void check_length(const Run *run) {
-    if (progress(run) < 1) return;
+static void resume_run(Run *run) {
+    load_state(run, &keeper.history, keeper.resumed);
+    keeper.once_finished = is_finished(keeper.net_path);
     char *recipe = list_flags(SAVED, true);
     char *saved = saved_settings(keeper.resumed);
-    if (!same(recipe, saved))
+    close_archive(keeper.resumed);
+    if (progress(run) >= 1 && !same(recipe, saved))
         die("the run has done %lld generations in %.3g minutes; to go on, give more than that with "
             "--generations or --minutes",
             (long long)run->turn / MAX_PLIES, run->seconds / 60);
-    fputs("This run is finished already; a larger --generations or --minutes extends it.\n",
-          stderr);
+    if (progress(run) >= 1 && keeper.once_finished) {
+        fputs("This run is finished already; a larger --generations or --minutes extends it.\n",
+              stderr);
+        exit(0);
+    }
+    if (run->turn && !same(recipe, saved)) {
+        char *before = keeper.history.earlier_settings;
+        keeper.history.earlier_settings = format("%s%s%s until turn %lld", before ? before : "",
+                                                 before ? "; " : "", saved, (long long)run->turn);
+        free(before);
+    }
     free(recipe);
     free(saved);
 }
 
+// `run` is as it would be before its first turn.
 static void open_run(Run *run) {
     glob_t sets = own_sets();
     for (size_t i = 0; i < sets.gl_pathc; i++) read_exam(&keeper.exam, sets.gl_pathv[i]);
@@ -163,25 +195,22 @@ static void open_run(Run *run) {
     Player alone = new_player(run->net);
     alone.rollouts = 1;
     alone.noise = 0;
-    keeper.examiner = new_thinker(alone, keeper.exam.count);
+    keeper.examiner = new_thinker(alone, MAX(keeper.exam.count, PROBES));
     keeper.last_good = (float *)allocate(weight_bytes(run->net), "--width or --depth");
+    keeper.untrained = fingerprint(run->net);
 
-    if (keeper.resumed) {
-        load_state(run, &keeper.history, keeper.resumed);
-        check_length(run);
-        close_archive(keeper.resumed);
-        keeper.once_finished = is_marked(keeper.net_path, FINISHED);
-    } else {
+    if (keeper.resumed)
+        resume_run(run);
+    else
         make_directory();
-    }
     copy(keeper.last_good, saved_net(run).weights, weight_bytes(run->net));
     keeper.good_turn = run->turn;
     keeper.origin = now() - run->seconds;
     keeper.first_seconds = run->seconds;
     keeper.first_progress = -1;
-    signal(SIGINT, note_signal);
-    signal(SIGTERM, note_signal);
-    signal(SIGHUP, note_signal);
+    stop_on(SIGINT);
+    stop_on(SIGTERM);
+    stop_on(SIGHUP);
     signal(SIGXFSZ, SIG_IGN); // a write past the size limit then fails like one to a full disk
     signal(SIGPIPE, SIG_IGN); // the run outlives whoever reads its table
     checkpoint(run, false);
@@ -214,7 +243,8 @@ static void report_generation(const Run *run) {
     double done = progress(run);
     History *history = &keeper.history;
     Row row;
-    row.figure[MISTAKES] = take_stock(run);
+    take_stock(run);
+    row.figure[MISTAKES] = examine(run);
     Sums sums = history->sums;
     double moves = sums.turns * settings.games;
     row.figure[GENERATION] = (double)CEIL_DIV(run->turn, MAX_PLIES);
@@ -227,7 +257,7 @@ static void report_generation(const Run *run) {
     row.figure[ENTROPY] = sums.entropy / moves;
     row.figure[LENGTH_OF_GAME] = sums.plies / sums.games;
     row.figure[FIRST_PLAYER_WINS] = sums.first_player_wins / sums.games;
-    row.figure[ELO] = run->elo;
+    row.figure[ELO] = settings.gate ? run->champion_elo : run->elo;
     GROW(Row, history->rows, history->row_count);
     history->rows[history->row_count++] = row;
     memset(&history->sums, 0, sizeof history->sums);
@@ -261,10 +291,20 @@ static void checkpoint_if_due(const Run *run) {
     exit(128 + stop);
 }
 
+// A net that is still the untrained one is never finished, so no command takes it unasked.
 static void close_run(const Run *run) {
-    checkpoint(run, true);
+    bool trained = run->step && fingerprint(saved_net(run)) != keeper.untrained;
+    checkpoint(run, trained);
     fclose(keeper.log);
     clear_bar();
+    if (!run->step)
+        die("the net in %s is untrained: the games did not fill one batch; lengthen the run, or lower --batchsize",
+            keeper.directory);
+    if (!trained) {
+        fprintf(stderr, "\nThe net in %s is untrained, since %s. Only --net will choose it.\n",
+                keeper.directory, settings.gate ? "none passed the --gate" : "--lr is too small");
+        return;
+    }
     char *net = for_shell(keeper.net_path);
     printf("\nThe net is in %s. Next:\n", keeper.net_path);
     if (keeper.exam.count)

@@ -11,6 +11,7 @@ typedef struct {
     Sums sums;
     Row *rows; // of log.csv
     int row_count;
+    char *earlier_settings; // or NULL, if they have never changed
 } History;
 
 typedef struct {
@@ -25,15 +26,16 @@ static void save_state(const Run *run, const History *history, const char *path)
     char *recipe = list_flags(SAVED, true);
     Archive *a = new_archive("azero run");
     add_note(a, "settings", recipe);
-    add_tensor(a, "counters", "F64", 1, sizeof counters / sizeof(double), &counters);
-    add_tensor(a, "log", "F64", history->row_count, FIGURES, history->rows);
+    if (history->earlier_settings) add_note(a, "earlier_settings", history->earlier_settings);
+    add_tensor(a, "counters", "F64", (Shape){2, {1, sizeof counters / sizeof(double)}}, &counters);
+    add_tensor(a, "log", "F64", (Shape){2, {history->row_count, FIGURES}}, history->rows);
     add_layers(a, "layer", run->net, run->net.weights);
     add_layers(a, "champion", run->net, run->champion.weights);
     add_layers(a, "momentum", run->net, run->trainer.momentum);
     add_layers(a, "variance", run->net, run->trainer.variance);
-    add_tensor(a, "games", "U8", forest->count, sizeof(Game), forest->games);
-    add_tensor(a, "window", "U8", MIN(run->turn, forest->turns) * forest->count, sizeof(Sample),
-               forest->window);
+    add_tensor(a, "games", "U8", (Shape){2, {forest->count, sizeof(Game)}}, forest->games);
+    int64_t samples = MIN(run->turn, forest->turns) * forest->count;
+    add_tensor(a, "window", "U8", (Shape){2, {samples, sizeof(Sample)}}, forest->window);
     write_archive(a, path);
     free(a);
     free(recipe);
@@ -77,6 +79,8 @@ static void load_state(Run *run, History *history, const Archive *a) {
     run->elo = c.elo;
     run->champion_elo = c.champion_elo;
     history->sums = c.sums;
+    const char *earlier = find_note(a, "earlier_settings");
+    if (earlier) history->earlier_settings = format("%s", earlier);
 
     const Tensor *log = get_tensor(a, "log");
     for (uint64_t at = 0; at + sizeof(Row) <= log->end - log->begin; at += sizeof(Row)) {

@@ -7,12 +7,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-enum { MOST_TENSORS = 300, MOST_NOTES = 64, LONGEST_HEADER = 1 << 20 };
+enum { MOST_TENSORS = 300, MOST_NOTES = 64, MOST_DIMENSIONS = 4, LONGEST_HEADER = 1 << 20 };
+
+typedef struct {
+    int dimensions;
+    int64_t size[MOST_DIMENSIONS];
+} Shape;
 
 typedef struct {
     char name[32], type[8];
-    int dimensions;
-    uint64_t shape[2], begin, end;
+    Shape shape;
+    uint64_t begin, end;
     const void *data; // to write: on the host or the device. Once read: in the mapped file
 } Tensor;
 
@@ -26,6 +31,7 @@ typedef struct {
     Note notes[MOST_NOTES];
     int tensor_count, note_count;
     char *header, *cursor; // while reading
+    const char *fault;     // the first that reading met
     void *mapping;
     size_t size;
 } Archive;
@@ -36,6 +42,17 @@ static uint64_t type_size(const char *type) {
            : same(type, "F32") ? 4
            : same(type, "F64") ? 8
                                : 0;
+}
+
+// A double, since a file may claim any shape.
+static double tensor_bytes(const Tensor *t) {
+    double bytes = (double)type_size(t->type);
+    for (int i = 0; i < t->shape.dimensions; i++) bytes *= (double)t->shape.size[i];
+    return bytes;
+}
+
+static bool same_shape(Shape a, Shape b) {
+    return a.dimensions == b.dimensions && !memcmp(a.size, b.size, a.dimensions * sizeof *a.size);
 }
 
 static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
@@ -71,12 +88,12 @@ static void add_note(Archive *a, const char *key, const char *value) {
     a->notes[a->note_count++] = note;
 }
 
-static void add_tensor(Archive *a, const char *name, const char *type, uint64_t rows,
-                       uint64_t columns, const void *data) {
-    uint64_t begin = a->tensor_count ? a->tensors[a->tensor_count - 1].end : 0;
-    Tensor t = {"", "", 2, {rows, columns}, begin, begin + rows * columns * type_size(type), data};
+static void add_tensor(Archive *a, const char *name, const char *type, Shape shape,
+                       const void *data) {
+    Tensor t = {"", "", shape, a->tensor_count ? a->tensors[a->tensor_count - 1].end : 0, 0, data};
     snprintf(t.name, sizeof t.name, "%s", name);
     snprintf(t.type, sizeof t.type, "%s", type);
+    t.end = t.begin + (uint64_t)tensor_bytes(&t);
     a->tensors[a->tensor_count++] = t;
 }
 
@@ -87,10 +104,12 @@ static void write_header(FILE *file, const Archive *a, uint64_t checksum) {
     for (const Note *note = a->notes; note < a->notes + a->note_count; note++)
         fprintf(file, ",\"%s\":\"%s\"", note->key, note->value);
     fputs("}", file);
-    for (const Tensor *t = a->tensors; t < a->tensors + a->tensor_count; t++)
-        fprintf(file, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[%zu,%zu],\"data_offsets\":[%zu,%zu]}",
-                t->name, t->type, (size_t)t->shape[0], (size_t)t->shape[1], (size_t)t->begin,
-                (size_t)t->end);
+    for (const Tensor *t = a->tensors; t < a->tensors + a->tensor_count; t++) {
+        fprintf(file, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", t->name, t->type);
+        for (int i = 0; i < t->shape.dimensions; i++)
+            fprintf(file, "%s%zu", i ? "," : "", (size_t)t->shape.size[i]);
+        fprintf(file, "],\"data_offsets\":[%zu,%zu]}", (size_t)t->begin, (size_t)t->end);
+    }
     fputs("}", file);
     fprintf(file, "%*s", (int)(-ftell(file) & 7), "");
     length = ftell(file) - sizeof length;
@@ -143,25 +162,55 @@ static void write_archive(const Archive *a, const char *path) {
 
 // ---- Reading -----------------------------------------------------------------------------------
 
-static void require(const Archive *a, bool condition, const char *fault) {
-    if (!condition) die("%s is not a usable safetensors file: %s", a->path, fault);
+// Notes the first fault, and returns whether there is none yet.
+static bool require(Archive *a, bool condition, const char *fault) {
+    if (!condition && !a->fault) a->fault = fault;
+    return !a->fault;
 }
+
+#define MALFORMED "its header is malformed"
 
 static bool accept(Archive *a, char c) {
     a->cursor += strspn(a->cursor, " \t\r\n");
     return *a->cursor == c && a->cursor++;
 }
 
-static void expect(Archive *a, char c) { require(a, accept(a, c), "its header is malformed"); }
+static bool expect(Archive *a, char c) { return require(a, accept(a, c), MALFORMED); }
 
-// Escapes are stepped over and kept as they are: no text that we act on has any.
+// The character for one of JSON's escapes, or for the two that make a surrogate pair.
+static unsigned read_escape(Archive *a) {
+    static const char names[] = "\"\\/bfnrt";
+    const char *name = a->cursor[1] ? strchr(names, a->cursor[1]) : NULL;
+    unsigned code = name ? "\"\\/\b\f\n\r\t"[name - names] : 0;
+    unsigned low = 0;
+    int length = name ? 2 : 0;
+    // NOLINTBEGIN(cert-err34-c): four digits cannot overflow
+    if (!name) sscanf(a->cursor, "\\u%4x%n", &code, &length);
+    if (code >> 10 == 0xd800 >> 10) sscanf(a->cursor, "\\u%*4x\\u%4x%n", &low, &length);
+    // NOLINTEND(cert-err34-c)
+    if (!require(a, code && code <= 0xffff && (name || length == (low ? 12 : 6)), MALFORMED))
+        return '?';
+    a->cursor += length;
+    return low ? 0x10000 + ((code & 1023) << 10 | (low & 1023)) : code;
+}
+
+// Decodes it in place, to UTF-8: the checksum is of the text, however a writer chose to escape it.
 static const char *read_string(Archive *a) {
+    if (!expect(a, '"')) return "";
+    char *text = a->cursor;
+    char *end = text;
+    while (!a->fault && *a->cursor && *a->cursor != '"') {
+        if (*a->cursor != '\\') {
+            *end++ = *a->cursor++;
+            continue;
+        }
+        unsigned code = read_escape(a);
+        int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000); // bytes, of 6 bits each
+        *end++ = (char)((more ? 0xff80 >> more : 0) | code >> 6 * more);
+        while (more--) *end++ = (char)(0x80 | (code >> 6 * more & 63));
+    }
     expect(a, '"');
-    const char *text = a->cursor;
-    while (*a->cursor && *a->cursor != '"')
-        a->cursor += a->cursor[0] == '\\' && a->cursor[1] ? 2 : 1;
-    expect(a, '"');
-    a->cursor[-1] = 0;
+    *end = 0;
     return text;
 }
 
@@ -171,45 +220,43 @@ static const char *next_key(Archive *a, int index) {
     if (accept(a, '}')) return NULL;
     if (index > 0) expect(a, ',');
     const char *key = read_string(a);
-    expect(a, ':');
-    return key;
+    return expect(a, ':') ? key : NULL;
 }
 
-static int read_numbers(Archive *a, uint64_t numbers[2]) {
-    int length = 0;
-    for (expect(a, '['); !accept(a, ']'); length++) {
-        require(a, length < 2, "a tensor has more than two dimensions");
-        if (length) expect(a, ',');
+static Shape read_numbers(Archive *a) {
+    Shape list = {0};
+    for (expect(a, '['); !accept(a, ']'); list.dimensions++) {
+        if (list.dimensions) expect(a, ',');
+        if (!require(a, list.dimensions < MOST_DIMENSIONS, "a tensor has over four dimensions"))
+            break;
         char *digits = a->cursor;
-        numbers[length] = strtoull(digits, &a->cursor, 10);
-        require(a, a->cursor != digits, "its header is malformed");
+        list.size[list.dimensions] = strtoll(digits, &a->cursor, 10);
+        require(a, a->cursor != digits && list.size[list.dimensions] >= 0, MALFORMED);
     }
-    return length;
+    return list;
 }
 
 static void read_tensor(Archive *a, const char *name) {
-    require(a, a->tensor_count < MOST_TENSORS, "it has too many tensors");
-    Tensor t = {"", "", 0, {1, 1}};
-    uint64_t offsets[2] = {1, 0};
+    Tensor t = {""};
+    Shape offsets = {0};
     snprintf(t.name, sizeof t.name, "%s", name);
     const char *key;
     for (int i = 0; (key = next_key(a, i)); i++) {
         if (same(key, "dtype"))
             snprintf(t.type, sizeof t.type, "%s", read_string(a));
         else if (same(key, "shape"))
-            t.dimensions = read_numbers(a, t.shape);
-        else
-            require(a, same(key, "data_offsets") && read_numbers(a, offsets) == 2,
-                    "its header is malformed");
+            t.shape = read_numbers(a);
+        else if (require(a, same(key, "data_offsets"), MALFORMED))
+            offsets = read_numbers(a);
     }
-    t.begin = offsets[0];
-    t.end = offsets[1];
-    if (!type_size(t.type))
-        die("%s: tensor '%s' is %s; save it as F32 or F16", a->path, t.name, t.type);
-    double bytes = (double)t.shape[0] * (double)t.shape[1] * (double)type_size(t.type);
-    require(a, t.begin <= t.end && bytes == (double)(t.end - t.begin),
+    t.begin = offsets.size[0];
+    t.end = offsets.size[1];
+    require(a, offsets.dimensions == 2, MALFORMED);
+    require(a, type_size(t.type), "a tensor is of an unknown type; save it as F32 or F16");
+    require(a, t.begin <= t.end && tensor_bytes(&t) == (double)(t.end - t.begin),
             "a tensor's shape and size disagree");
-    a->tensors[a->tensor_count++] = t;
+    if (require(a, a->tensor_count < MOST_TENSORS, "it has too many tensors"))
+        a->tensors[a->tensor_count++] = t;
 }
 
 static int by_offset(const void *a, const void *b) {
@@ -219,23 +266,10 @@ static int by_offset(const void *a, const void *b) {
                                 : (x->end > y->end) - (x->end < y->end);
 }
 
-// Reads the header alone, so its cost does not depend on what a file claims to hold.
-static Archive *open_archive(const char *path) {
-    Archive *a = NEW(Archive, 1);
-    a->path = path;
-    struct stat status;
-    int descriptor = open(path, O_RDONLY | O_NONBLOCK);
-    if (descriptor < 0 || fstat(descriptor, &status))
-        die("cannot read %s: %s", path, strerror(errno));
-    a->size = status.st_size;
-    require(a, S_ISREG(status.st_mode) && a->size >= 8, "it is too short, or not a file");
-    a->mapping = mmap(NULL, a->size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (a->mapping == MAP_FAILED) die("cannot read %s: %s", path, strerror(errno));
-    close(descriptor);
-
+static void read_header(Archive *a) {
     uint64_t length = *(uint64_t *)a->mapping;
     require(a, length <= LONGEST_HEADER, "it does not begin with a header");
-    require(a, length <= a->size - 8, "it is cut short");
+    if (!require(a, length <= a->size - 8, "it is cut short")) return;
     a->cursor = a->header = NEW(char, length + 1);
     memcpy(a->header, (char *)a->mapping + 8, length);
     const char *key;
@@ -244,25 +278,49 @@ static Archive *open_archive(const char *path) {
             read_tensor(a, key);
             continue;
         }
-        for (int j = 0; (key = next_key(a, j)); j++) {
-            require(a, a->note_count < MOST_NOTES, "it has too much metadata");
-            add_note(a, key, read_string(a));
-        }
+        for (int j = 0; (key = next_key(a, j)); j++)
+            if (require(a, a->note_count < MOST_NOTES, "it has too much metadata"))
+                add_note(a, key, read_string(a));
     }
 
     qsort(a->tensors, a->tensor_count, sizeof(Tensor), by_offset);
     uint64_t end = 0;
     for (Tensor *t = a->tensors; t < a->tensors + a->tensor_count; end = t++->end) {
         require(a, t->begin == end, "its tensors overlap or leave gaps");
-        require(a, t->end <= a->size - 8 - length, "it is cut short");
-        t->data = (char *)a->mapping + 8 + length + t->begin;
+        if (require(a, t->end <= a->size - 8 - length, "it is cut short"))
+            t->data = (char *)a->mapping + 8 + length + t->begin;
     }
     require(a, end == a->size - 8 - length, "it has bytes after the last tensor");
+}
+
+// Reads the header alone, so its cost does not depend on what a file claims to hold. A file that
+// cannot be used has a `fault`, and the notes that came before it.
+static Archive *try_archive(const char *path) {
+    Archive *a = NEW(Archive, 1);
+    a->path = path;
+    a->mapping = MAP_FAILED;
+    struct stat status = {0};
+    int descriptor = open(path, O_RDONLY | O_NONBLOCK);
+    if (descriptor < 0 || fstat(descriptor, &status)) a->fault = strerror(errno);
+    a->size = status.st_size;
+    if (require(a, S_ISREG(status.st_mode) && a->size >= 8, "it is too short, or not a file"))
+        a->mapping = mmap(NULL, a->size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (a->mapping != MAP_FAILED)
+        read_header(a);
+    else
+        require(a, false, strerror(errno));
+    if (descriptor >= 0) close(descriptor);
+    return a;
+}
+
+static Archive *open_archive(const char *path) {
+    Archive *a = try_archive(path);
+    if (a->fault) die("cannot read %s as a safetensors file: %s", path, a->fault);
     return a;
 }
 
 static void close_archive(Archive *a) {
-    munmap(a->mapping, a->size);
+    if (a->mapping != MAP_FAILED) munmap(a->mapping, a->size);
     free(a->header);
     free(a);
 }

@@ -1,6 +1,8 @@
 """Flags, position files and nets: read rightly, or refused in one line."""
 
+import json
 import struct
+import sys
 
 from harness import (
     ROOT,
@@ -32,6 +34,9 @@ FORMS = {
     "upper": str.upper,
     "blank": lambda text: "\n" + text.replace("\n", "  \n\n").rstrip(),
     "comments": lambda text: "# made by a test\n" + text.replace("\n", " # note\n"),
+    "titles": lambda text: "Late positions\n\nMoves,c1,c2\n" + text,
+    "fenced": lambda text: f"```text\n{text}```\n",
+    "banner": lambda text: "#####\n#why?\n# NOTE!\n" + text,
     "title": lambda text: "\ufeffMoves,c1,c2\n" + text,
 }
 
@@ -75,6 +80,7 @@ def test_mistakes_are_counted_by_result():
     ("12 0 0 0 0 0 0 -1000", "marks the illegal moves"),
     ("12 |", "no good move"),
     ("111111 | 1", "illegal"),
+    ("4.45E+17 0 0 0 0 0 0 0", "line 2: a spreadsheet has rounded"),
     ("a second title", "line 2"),
     ("1" * 5000, "longer than"),
 )
@@ -91,8 +97,36 @@ def test_bad_files():
     refused(azero(), "eval", scratch(), saying="cannot read")
     refused(azero(), "arena", "random", "random", "--openings", write_file("4\n9"), saying="line 2")
     refused(solver(), stdin="44\n1111111\n", saying="line 2: move 7 is illegal")
+    assert run(solver(), stdin="Moves\nNaN 0\n" + CLEAN, check=False).returncode == 1
     refused(solver(), stdin="1212121", saying="over after move 7")
-    refused(solver(), stdin="4 4 5", saying="run together")
+    refused(solver(), stdin="44 4 5", saying="run together")
+
+
+def test_a_line_means_one_thing():
+    late, *scores = CLEAN.split("\n")[0].split()
+    answer = CLEAN.split("\n")[0] + "\n"
+    for line in [" ".join(late), ",".join(late) + " | 1", f"{late} 0", f"{late[:9]} {late[9:]}|"]:
+        done = run(solver(), stdin=line)
+        assert (done.stdout, done.stderr) == (answer, "")
+    done = run(solver(), stdin=f"{late} 1")
+    assert done.stdout == answer and "not moves" in done.stderr
+    refused(solver(), stdin="1 2 1 2 1 2 1 3", saying="over after move 7")
+    refused(solver(), stdin=f"{late[:-2]} {late[-2:]}", saying="no score can be")
+    refused(solver(), stdin=f"{late} x", saying="'x' is not a score")
+    openings = ["arena", "random", "random", "--openings"]
+    for line in ["44,1", "4 4", "44 55", f"{late} {' '.join(scores)}"]:
+        refused(azero(), *openings, write_file(line), saying="follows the opening")
+    scored = "-1000 0 0 0 -1000 0 0 0 1"
+    assert evaluate(f"a1 b2 {scored}", "tictactoe") == evaluate(f"a1b2 {scored}", "tictactoe")
+
+
+@cases("#NAME?", "#N/A", '"#VALUE!",1', "44,#DIV/0!")
+def test_a_damaged_cell_is_no_comment(line):
+    cause = "line 2: '#"
+    path = write_file(f"44\n{line}\n45\n")
+    refused(azero(), "arena", "random", "random", "--openings", path, saying=cause)
+    refused(azero(), "eval", write_file(f"44 | 4\n{line}\n"), saying=cause)
+    refused(solver(), stdin=path.read_text(), saying=cause)
 
 
 def test_a_file_name_stays_text_in_csv():
@@ -194,6 +228,51 @@ def test_bad_nets():
         (edited_net(lambda data: nan + data[4:], checksum=None), "NaN"),
     ]:
         refused(azero(), "eval", "--net", path, saying=cause)
+
+
+TO_F16 = [sys.executable, ROOT / "tools/to_f16.py"]
+
+
+def test_any_text_in_the_metadata_survives_halving():
+    half = scratch() / "half"
+    run(
+        *TO_F16,
+        edited_net(checksum=None, **{"fr\u00f6m": 'caf\u00e9 "\\/\t\u20ac\U0001f600'}),
+        half,
+    )
+    header, data = read_archive(half)
+    unescaped = json.dumps(header, ensure_ascii=False, indent=1).encode()
+    for path in half, write_file(struct.pack("<Q", len(unescaped)) + unescaped + data):
+        run(azero(), "analyze", "--rollouts", 1, "--net", path)
+
+
+def test_a_run_is_found_however_its_header_is_written():
+    directory = scratch()
+    net = directory / "runs/mine/net.safetensors"
+    net.parent.mkdir(parents=True)
+    header, data = read_archive(edited_net(checksum=None))
+    header["__metadata__"] = {"about": "x" * 3000, **header["__metadata__"]}
+    write_archive(header, data).rename(net)
+    written = net.stat().st_mtime_ns
+    run(*TO_F16, net, net)
+    assert net.stat().st_mtime_ns == written
+    assert "net: runs/mine" in run(azero(), "analyze", "--rollouts", 1, cwd=directory).stderr
+
+
+def test_halving_does_not_hide_damage():
+    out = scratch()
+    refused(*TO_F16, edited_net(lambda data: b"AAAA" + data[4:]), out / "a", saying="corrupt")
+    refused(*TO_F16, edited_net(lambda data: data[:-4], checksum=None), out / "a", saying="convert")
+    refused(*TO_F16, write_file(CLEAN), out / "a", saying="not a safetensors file")
+    assert not list(out.iterdir())
+
+
+@cases(([], "not layers"), ([1, 1, 1, 1], "not layers"), ([1] * 5, "four"), ([1, 1, 2], "disagree"))
+def test_shapes(shape, cause):
+    """A whole tensor passes the reader, and only then is it found to be no part of the net."""
+    header, data = read_archive(tiny_net("connect4"))
+    header["extra"] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + 4]}
+    refused(azero(), "eval", "--net", write_archive(header, data + bytes(4)), saying=cause)
 
 
 @both_devices

@@ -2,9 +2,11 @@
 
 import os
 import random
+import shlex
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 
 from harness import (
@@ -20,11 +22,14 @@ from harness import (
     run,
     scratch,
     slow,
+    table,
     train,
+    untrained_net,
     weights_of,
 )
 
 LONG = [*TINY, "--generations", "25"]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # or runs might inherit "ignore"
 TIMED = ("seconds", "simulations_per_second")
 
 
@@ -100,6 +105,100 @@ def test_a_signal_saves_and_stops(device, number):
     assert_same_run(out, wanted)
 
 
+def notes_of(out):
+    return read_archive(out / "net.safetensors")[0]["__metadata__"]
+
+
+def test_nohup_protects_a_run():
+    out = scratch() / "run"
+    command = ["nohup", azero(), *TINY, "--generations", "8", "--out", out]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        wait_for(process, out / "log.csv")
+        process.send_signal(signal.SIGHUP)
+        process.stderr.read()
+    assert process.returncode == 0 and len(log_of(out)) == 8
+
+
+def stop_after_a_generation(out, *flags, game="connect4"):
+    rows = len(log_of(out)) if out.exists() else 0
+    command = [azero(game), *TINY, "--generations", "100000", "--out", out, *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        wait_for(process, out / "log.csv")
+        while len(log_of(out)) <= rows and process.poll() is None:
+            time.sleep(0.001)
+        process.terminate()
+        process.stderr.read()
+    assert process.returncode == 128 + signal.SIGTERM
+
+
+def test_a_finished_net_outlives_a_stopped_extension():
+    out = train()
+    before = (out / "net.safetensors").read_bytes()
+    stop_after_a_generation(out, "--resume")
+    assert (out / "net.safetensors").read_bytes() == before
+    run(azero(), "--resume", "--out", out, "--generations", len(log_of(out)) + 1)
+    assert weights_of(out) not in before and notes_of(out)["finished"] == "yes"
+    stages = notes_of(out)["earlier_settings"].split("; ")
+    assert "--generations=2 " in stages[0] and stages[0].endswith("until turn 84")
+    assert "--generations=100000 " in stages[1] and len(stages) == 2
+
+
+def test_a_resume_with_nothing_to_do_writes_nothing():
+    out = train()
+    before = {path: path.stat().st_mtime_ns for path in out.iterdir()}
+    assert "finished already" in run(azero(), "--resume", "--out", out).stderr
+    assert {path: path.stat().st_mtime_ns for path in out.iterdir()} == before
+    weights = weights_of(out)
+    (out / "net.safetensors").unlink()
+    run(azero(), "--resume", "--out", out)
+    assert weights_of(out) == weights and "earlier_settings" not in notes_of(out)
+
+
+def test_an_unfinished_run_is_named():
+    home = scratch()
+    stop_after_a_generation(home / "runs/mine", game="tictactoe")
+    refused(azero("tictactoe"), "play", saying="--resume --out runs/mine", cwd=home)
+
+
+def test_the_way_back_to_the_shipped_net_is_given():
+    home = scratch()
+    shutil.copytree(train(), home / "runs/toy")
+    said = run(azero(), "analyze", "--rollouts", 1, cwd=home).stderr
+    path = shlex.split(said.partition("shipped one, add --net")[2])[0]
+    assert os.path.samefile(path, ROOT / "data/connect4.safetensors")
+
+
+@cases(
+    ("--games 1 --batchsize 2048", 1, "did not fill one batch"),
+    ("--gate --lr 1e-7 --rollouts 1", 0, "none passed the --gate"),
+    ("--lr 0", 0, "untrained"),
+    ("--lr 0.5", 1, "the net died"),
+)
+def test_a_run_that_learnt_nothing_is_not_the_default(flags, status, cause):
+    home = scratch()
+    for words in [[*TINY, "--generations", 2, *flags.split()], ["--resume"]]:
+        done = run(azero(), *words, cwd=home, check=False)
+        assert done.returncode == status and cause in done.stderr.splitlines()[-1]
+    said = run(azero(), "analyze", "--rollouts", 1, cwd=home).stderr
+    assert "(shipped" in said and "runs/connect4-1 is unfinished" in said
+
+
+def test_the_log_describes_the_net_that_is_saved():
+    out = train("--gate", "--generations", 3, "--seed", 2)
+    sets = table(run(azero(), "eval", "--csv", "--rollouts", 1, "--net", out).stdout)
+    share = sum(int(row["net_mistakes"]) for row in sets) / 3000
+    assert abs(float(log_of(out)[-1]["mistakes"]) - share) < 1e-3
+
+
+def test_the_cause_of_an_unmade_directory_is_named():
+    with tempfile.TemporaryDirectory() as home:
+        program = shutil.copy(azero(), home)
+        os.chmod(home, 0o555)
+        nobody = 65534 if os.geteuid() == 0 else None  # root may write anywhere
+        done = subprocess.run([program, *TINY], cwd=home, user=nobody, capture_output=True)
+    assert done.returncode == 1 and b"Permission denied" in done.stderr
+
+
 def test_extending_and_changing_flags():
     out = train()
     before = weights_of(out)
@@ -154,7 +253,7 @@ def test_two_runs_cannot_share_a_directory():
 
 def test_a_full_disk_leaves_the_last_state_whole():
     out = train("--generations", 1)
-    kilobytes = (out / "state.safetensors").stat().st_size // 1024 + 1  # the window still grows
+    kilobytes = (out / "state.safetensors").stat().st_size // 1024 + 2  # the window still grows
     limited = ["bash", "-c", f'ulimit -f {kilobytes}; exec "$@"', "-", azero()]
     done = run(*limited, "--resume", "--out", out, "--generations", 3, check=False)
     assert done.returncode == 1 and "cannot write" in done.stderr.splitlines()[-1]
@@ -178,6 +277,10 @@ def test_a_corrupt_state_is_refused():
 def test_divergence_keeps_the_last_good_net(device):
     out = train(device=device)
     good = weights_of(out)
+    fresh = scratch() / "run"
+    done = run(azero("connect4", device), *TINY, "--lr", 1000, "--out", fresh, check=False)
+    assert "after generation 0" in done.stderr and notes_of(fresh)["finished"] == "no"
+    assert weights_of(fresh) == weights_of(untrained_net("connect4").parent)
     flags = ["--resume", "--out", out, "--generations", 6]
     done = run(azero("connect4", device), *flags, "--lr", 1000, check=False)
     assert done.returncode == 1 and "diverged in generation 3" in done.stderr

@@ -18,6 +18,7 @@ from harness import (
     read_archive,
     run,
     scratch,
+    slow,
     table,
     train,
     untrained_net,
@@ -241,12 +242,26 @@ static void draw(Position p, FILE *file) { fprintf(file, "%d\\n", p.left); }
 """
 
 
-def test_a_game_without_a_board_gets_varied_openings():
+def with_nim(rules):
     root = copy_of_sources()
     entry = "#elif defined(GAME_nim)\nenum { ROWS = 1, COLUMNS = 1, MOVES = 3 };\n"
     source = (root / "games.h").read_text()
     source = source.replace('#else\n#error "unknown', entry + '#else\n#error "unknown')
-    (root / "games.h").write_text(source.replace("// ==== Your game", NIM + "// ==== Your game"))
+    (root / "games.h").write_text(source.replace("// ==== Your game", rules + "// ==== Your game"))
+    return root
+
+
+@slow
+@cases("DRAW", "(p.ply % 2 ? LOSS : WIN)")
+def test_a_game_with_one_result_is_not_taken_for_a_dead_net(result):
+    root = with_nim(NIM.replace("OPEN : LOSS", f"OPEN : {result}"))
+    flags = [*TINY, "--generations", 60, "--out", scratch()]
+    run(root / "run.sh", "nim", *flags, env={"DEVICE": "cpu", "BUILD": "build"})
+    assert read_archive(flags[-1] / "net.safetensors")[0]["__metadata__"]["finished"] == "yes"
+
+
+def test_a_game_without_a_board_gets_varied_openings():
+    root = with_nim(NIM)
     out = scratch() / "run"
     done = run(root / "run.sh", "nim", *TINY, "--out", out, env={"DEVICE": "cpu", "BUILD": "build"})
     assert "--opening=5 --sampled=5" in done.stderr
