@@ -291,7 +291,8 @@ static void checkpoint_if_due(const Run *run) {
     exit(128 + stop);
 }
 
-// A net that is still the untrained one is never finished, so no command takes it unasked.
+// A net that is still the untrained one is never finished, so no command takes it unasked. That
+// is a failure too, unless --lr asked for it.
 static void close_run(const Run *run) {
     bool trained = run->step && fingerprint(saved_net(run)) != keeper.untrained;
     checkpoint(run, trained);
@@ -300,11 +301,10 @@ static void close_run(const Run *run) {
     if (!run->step)
         die("the net in %s is untrained: the games did not fill one batch; lengthen the run, or lower --batchsize",
             keeper.directory);
-    if (!trained) {
-        fprintf(stderr, "\nThe net in %s is untrained, since %s. Only --net will choose it.\n",
-                keeper.directory, settings.gate ? "none passed the --gate" : "--lr is too small");
-        return;
-    }
+    if (!trained && settings.gate)
+        die("the net in %s is untrained: --gate promoted none; lengthen the run", keeper.directory);
+    if (!trained)
+        fputs("With this --lr the net is untrained; only --net will choose it.\n", stderr);
     char *net = for_shell(keeper.net_path);
     printf("\nThe net is in %s. Next:\n", keeper.net_path);
     if (keeper.exam.count)

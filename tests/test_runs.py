@@ -170,7 +170,7 @@ def test_the_way_back_to_the_shipped_net_is_given():
 
 @cases(
     ("--games 1 --batchsize 2048", 1, "did not fill one batch"),
-    ("--gate --lr 1e-7 --rollouts 1", 0, "none passed the --gate"),
+    ("--gate --lr 1e-7 --rollouts 1", 1, "--gate promoted none"),
     ("--lr 0", 0, "untrained"),
     ("--lr 0.5", 1, "the net died"),
 )
@@ -184,7 +184,8 @@ def test_a_run_that_learnt_nothing_is_not_the_default(flags, status, cause):
 
 
 def test_the_log_describes_the_net_that_is_saved():
-    out = train("--gate", "--generations", 3, "--seed", 2)
+    out = scratch() / "run"
+    run(azero(), *TINY, "--gate", "--generations", 3, "--seed", 2, "--out", out, check=False)
     sets = table(run(azero(), "eval", "--csv", "--rollouts", 1, "--net", out).stdout)
     share = sum(int(row["net_mistakes"]) for row in sets) / 3000
     assert abs(float(log_of(out)[-1]["mistakes"]) - share) < 1e-3

@@ -58,7 +58,10 @@ def plain_run(device):
 @both_devices
 def test_each_flag_changes_the_run(device):
     for flag, value in CHANGES.items():
-        changed = train("--generations", 3, f"--{flag}={value}", device=device)
+        changed = scratch() / "run"
+        words = [*TINY, "--generations", 3, f"--{flag}={value}", "--out", changed]
+        done = run(azero("connect4", device), *words, check=flag != "gate")
+        assert not done.returncode or "promoted none" in done.stderr
         assert weights_of(changed) != weights_of(plain_run(device)), flag
 
 
@@ -132,7 +135,9 @@ def test_gate_keeps_out_a_net_that_is_no_better():
     """So small a rate changes the weights but none of the moves, and each match is drawn."""
     flags = ["--lr", 1e-7, "--generations", 3, "--games", 64, "--rollouts", 1]
     untrained = weights_of(untrained_net("connect4").parent)
-    assert weights_of(train("--gate", *flags)) == untrained != weights_of(train(*flags))
+    out = scratch() / "run"
+    assert run(azero(), *TINY, *flags, "--gate", "--out", out, check=False).returncode == 1
+    assert weights_of(out) == untrained != weights_of(train(*flags))
 
 
 @every_path
