@@ -18,6 +18,10 @@
 //
 //   EXTRA_TURNS, mover(p)   whose move it is: 0 for Black, 1 for White. Without it the players
 //                           alternate, and Black has the even plies
+//   SET_UP, stones_of(p, colour), set_up(black, white, colour)
+//                           a colour's cells, as drawn; and the position with just these stones and
+//                           this colour to move, who must not have won already. No moves led there,
+//                           so its ply is only a likely one
 //   SYMMETRIES, map_position(p, s), map_move(move, s)    symmetry 0 changes nothing
 //   PLAYOUT_MOVES           names a function that narrows legal_moves for all random moves
 //   GPU_DEFAULTS, CPU_DEFAULTS                           flags that suit training on this game
@@ -168,6 +172,9 @@ HOST_DEVICE bool stone_input(Bits me, Bits you, int i) {
     return i < CELLS ? has(me, i) : has(you, i - CELLS);
 }
 
+// For set_up: about a ply for each stone, and an even number if Black is to move.
+static inline int likely_ply(int stones, int colour) { return abs(stones - (stones + colour) % 2); }
+
 // ==== Naming moves and drawing boards
 // ==============================================================
 
@@ -184,6 +191,13 @@ static inline void cell_name(int cell, char *name) {
         snprintf(name, NAME_SIZE, "pass");
     else
         snprintf(name, NAME_SIZE, "%c%d", 'a' + cell % COLUMNS, cell / COLUMNS + 1);
+}
+
+// As in Go, and in its protocol GTP: a1 is bottom left, and there is no column i.
+#define GO_COLUMNS "abcdefghjklmnopqrst"
+static inline void vertex_name(int cell, char *name) {
+    cell_name(map_cell(cell, 2), name); // upside down
+    if (cell < CELLS) name[0] = GO_COLUMNS[cell % COLUMNS];
 }
 
 // Draws CELLS symbols under the column labels, with the top row numbered `top`: 1 or ROWS.
@@ -221,6 +235,14 @@ HOST_DEVICE int map_move(int move, int s) { return map_cell(move, s); }
 HOST_DEVICE Position map_position(Position p, int s) {
     return (Position){map_cells(p.me, s), map_cells(p.you, s), p.ply};
 }
+
+#define SET_UP
+static inline Bits stones_of(Position p, int colour) { return colour == p.ply % 2 ? p.me : p.you; }
+
+static inline Position set_up(Bits black, Bits white, int colour) {
+    int ply = likely_ply(count(either(black, white)), colour);
+    return (Position){colour ? white : black, colour ? black : white, ply};
+}
 #endif
 
 // ==== Connect 4 =================================================================================
@@ -245,7 +267,7 @@ enum { MAX_PLIES = CELLS };
 HOST_DEVICE Position start(void) { return (Position){nothing(), nothing(), 0}; }
 
 HOST_DEVICE Outcome outcome(Position p) {
-    return has_line(p.you, 4) ? LOSS : p.ply == CELLS ? DRAW : OPEN;
+    return has_line(p.you, 4) ? LOSS : any(both(empty_cells(p.me, p.you), row_of(0))) ? OPEN : DRAW;
 }
 
 HOST_DEVICE Bits legal_moves(Position p) { return both(empty_cells(p.me, p.you), row_of(0)); }
@@ -277,7 +299,7 @@ enum { MAX_PLIES = CELLS };
 HOST_DEVICE Position start(void) { return (Position){nothing(), nothing(), 0}; }
 
 HOST_DEVICE Outcome outcome(Position p) {
-    return has_line(p.you, LINE) ? LOSS : p.ply == CELLS ? DRAW : OPEN;
+    return has_line(p.you, LINE) ? LOSS : any(empty_cells(p.me, p.you)) ? OPEN : DRAW;
 }
 
 HOST_DEVICE Bits legal_moves(Position p) { return empty_cells(p.me, p.you); }
@@ -331,6 +353,18 @@ HOST_DEVICE Position map_position(Position p, int s) {
     return (Position){map_cells(p.me, s * HALF_TURN), map_cells(p.you, s * HALF_TURN),
                       map_cells(p.next_me, s * HALF_TURN), map_cells(p.next_you, s * HALF_TURN),
                       p.ply};
+}
+
+#define SET_UP
+static inline Bits stones_of(Position p, int colour) {
+    return p.ply % 2 ? (colour ? p.next_you : p.next_me) : (colour ? p.you : p.me);
+}
+
+static inline Position set_up(Bits black, Bits white, int colour) {
+    Bits me = map_cells(white, TRANSPOSE); // as White sees them
+    Bits you = map_cells(black, TRANSPOSE);
+    int ply = likely_ply(count(either(black, white)), colour);
+    return colour ? (Position){me, you, black, white, ply} : (Position){black, white, me, you, ply};
 }
 
 static void move_name(Position p, int move, char *name) {
@@ -503,14 +537,18 @@ HOST_DEVICE Position map_position(Position p, int s) {
     return (Position){map_cells(p.me, s), map_cells(p.you, s), map_cells(p.ko, s), p.passes, p.ply};
 }
 
-// In Go a1 is bottom left, and there is no column i.
-static void move_name(Position p, int move, char *name) {
-    cell_name(map_cell(move, 2), name); // upside down
-    if (move != PASS && name[0] >= 'i') name[0]++;
+#define SET_UP
+static inline Bits stones_of(Position p, int colour) { return colour == p.ply % 2 ? p.me : p.you; }
+
+static inline Position set_up(Bits black, Bits white, int colour) {
+    int ply = likely_ply(count(either(black, white)), colour);
+    return (Position){colour ? white : black, colour ? black : white, nothing(), 0, ply};
 }
 
+static void move_name(Position p, int move, char *name) { vertex_name(move, name); }
+
 static void draw(Position p, FILE *file) {
-    draw_stones(file, p.me, p.you, p.ply, "abcdefghjklmnopqrst", ROWS);
+    draw_stones(file, p.me, p.you, p.ply, GO_COLUMNS, ROWS);
 }
 
 // ==== Your game goes here =======================================================================
@@ -519,7 +557,7 @@ static void draw(Position p, FILE *file) {
 // ==== What a game may leave out =================================================================
 
 #ifndef EXTRA_TURNS
-HOST_DEVICE int mover(Position p) { return p.ply % 2; }
+#define mover(p) ((p).ply % 2) // a macro, since the game may have a helper of that name
 #endif
 #ifndef SYMMETRIES
 #define SYMMETRIES 1

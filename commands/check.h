@@ -76,6 +76,17 @@ static void check_symmetry(const Record *record, int move, int s) {
             "playing then mapping differs from mapping then playing", record);
 }
 
+static void check_set_up(const Record *record) {
+#ifdef SET_UP
+    Position p = record->position;
+    Position q = set_up(stones_of(p, 0), stones_of(p, 1), mover(p));
+    promise(equal(stones_of(q, 0), stones_of(p, 0)) && equal(stones_of(q, 1), stones_of(p, 1)) &&
+                mover(q) == mover(p) && outcome(q) == OPEN &&
+                !any(without(legal_moves(p), legal_moves(q))),
+            "set_up must give back a position's stones, mover and moves", record);
+#endif
+}
+
 // Positions met so far, by their inputs, to catch two that the network could not tell apart.
 enum { SEEN = 1 << 16 };
 typedef struct {
@@ -107,6 +118,7 @@ static long check_game(int games) {
             slot->inputs = inputs;
             slot->legal = legal;
             if (game < 4 && p.ply < 4) check_names(&record);
+            check_set_up(&record);
 
             int move = random_move(game % 2 ? legal : PLAYOUT_MOVES(p), &random);
             promise(play(p, move).ply == p.ply + 1, "play must add 1 to ply", &record);

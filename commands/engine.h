@@ -1,17 +1,17 @@
-// An outside engine, spoken to in GTP over a pair of pipes.
+// An outside engine, spoken to in GTP over pipes.
 #pragma once
 #include "notation.h"
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 typedef struct {
     const char *command;
     pid_t process;
-    int to, from;
+    int to, from, lifeline;
     int known;        // plies of the current game that it has been told
+    bool cleaning;    // whether it has been told to capture dead stones before it passes
     char reply[4096]; // to the last request, after the = or ?
 } Engine;
 
@@ -50,27 +50,38 @@ static void insist(Engine *e, const char *request) {
     if (!ask(e, request)) die("engine '%s' refused '%s': %s", e->command, request, e->reply);
 }
 
-// The command is the user's own, for the shell.
+static bool open_pipe(int ends[2]) {
+    return !pipe(ends) && !fcntl(ends[0], F_SETFD, FD_CLOEXEC) &&
+           !fcntl(ends[1], F_SETFD, FD_CLOEXEC);
+}
+
+// The command is the user's own, for the shell. It runs in a process group of its own, beside a
+// watcher that kills the whole group when the lifeline closes, as it does however azero ends.
 static Engine *start_engine(const char *command) {
+    const char *script = "( (read line <&3; kill -s KILL 0) >/dev/null 2>&1 & );"
+                         "exec /bin/sh -c \"$1\" 3<&-";
     int to[2];
     int from[2];
+    int lifeline[2];
     Engine *e = NEW(Engine, 1);
-    if (pipe2(to, O_CLOEXEC) || pipe2(from, O_CLOEXEC) || (e->process = fork()) < 0)
+    if (!open_pipe(to) || !open_pipe(from) || !open_pipe(lifeline) || (e->process = fork()) < 0)
         die("cannot start engine '%s': %s", command, strerror(errno));
     if (e->process == 0) {
-        setpgid(0, 0); // so that a hung engine can be ended along with its shell
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        signal(SIGPIPE, SIG_DFL);
         dup2(to[0], STDIN_FILENO);
         dup2(from[1], STDOUT_FILENO);
-        execl("/bin/sh", "sh", "-c", command, (char *)NULL);
+        dup2(lifeline[0], 3);
+        if (!setpgid(0, 0)) execl("/bin/sh", "sh", "-c", script, "sh", command, (char *)NULL);
         _exit(127);
     }
     signal(SIGPIPE, SIG_IGN);
     close(to[0]);
     close(from[1]);
+    close(lifeline[0]);
     e->command = command;
     e->to = to[1];
     e->from = from[0];
+    e->lifeline = lifeline[1];
     char request[32];
     snprintf(request, sizeof request, "boardsize %d %d", COLUMNS, ROWS);
     if (ROWS == COLUMNS) *strrchr(request, ' ') = 0; // the standard form, which all engines know
@@ -86,7 +97,7 @@ static void stop_engine(Engine *e) {
     dprintf(e->to, "quit\n");
     close(e->to);
     for (int wait = 0; wait < 100 && !waitpid(e->process, NULL, WNOHANG); wait++) usleep(10000);
-    kill(-e->process, SIGKILL);
+    close(e->lifeline);
     close(e->from);
     free(e);
 }
@@ -94,31 +105,76 @@ static void stop_engine(Engine *e) {
 static void new_engine_game(Engine *e) {
     insist(e, "clear_board");
     e->known = 0;
+    e->cleaning = false;
 }
 
-// Tells the engine the moves that it has missed, and asks for its own.
-static int engine_move(Engine *e, const Record *record) {
-    static const char *const colours[] = {"black", "white"};
-    char request[64];
+static const char *const gtp_colours[] = {"black", "white"};
+
+// Tells the engine the moves that it has missed.
+static void catch_up(Engine *e, const Record *record) {
     for (; e->known < record->position.ply; e->known++) {
         Position p = rewound(record, e->known).position;
         char name[NAME_SIZE];
-        move_name(p, record->moves[e->known], name);
-        snprintf(request, sizeof request, "play %s %s", colours[mover(p)], name);
+        char request[64];
+        gtp_name(p, record->moves[e->known], name);
+        snprintf(request, sizeof request, "play %s %s", gtp_colours[mover(p)], name);
         if (must_pass(p))
             ask(e, request); // some engines make forced passes unasked, and refuse to be told
         else
             insist(e, request);
     }
-    if (must_pass(record->position)) return pass_move(record->position);
-    snprintf(request, sizeof request, "genmove %s", colours[mover(record->position)]);
-    e->known++;
+}
+
+static int engine_move(Engine *e, const Record *record) {
+    Position p = record->position;
+    catch_up(e, record);
+    if (must_pass(p)) return pass_move(p);
+    char request[64];
+    snprintf(request, sizeof request, "%s %s", e->cleaning ? "kgs-genmove_cleanup" : "genmove",
+             gtp_colours[mover(p)]);
     insist(e, request);
+    e->known++;
     if (!strcasecmp(e->reply, "resign")) return RESIGN;
-    int move;
-    const char *text = e->reply;
-    if (read_move(record->position, &text, &move) || *text)
+    int move = gtp_move(p, e->reply);
+    if (move < 0 || !has(legal_moves(p), move))
         die("engine '%s' played '%s', which is illegal at move %d", e->command, e->reply,
-            record->position.ply + 1);
+            p.ply + 1);
+#ifdef GO
+    // Most engines pass with dead stones on the board, which our rules count as alive. The KGS
+    // server's command for playing on makes them capture those first.
+    if (move == PASS && !e->cleaning && ask(e, "known_command kgs-genmove_cleanup") &&
+        same(e->reply, "true")) {
+        new_engine_game(e); // to take the pass back
+        e->cleaning = true;
+        return engine_move(e, record);
+    }
+#endif
     return move;
+}
+
+#ifdef GO
+// Whether the engine, as this colour, would have won if the stones that it calls dead were taken.
+static bool claims_to_win(Engine *e, Position p, int colour) {
+    if (!ask(e, "final_status_list dead"))
+        return ask(e, "final_score") && toupper((unsigned char)e->reply[0]) == "BW"[colour];
+    Bits dead = nothing();
+    char *rest;
+    for (char *word = strtok_r(e->reply, " \t\n", &rest); word;
+         word = strtok_r(NULL, " \t\n", &rest))
+        if (gtp_move(p, word) >= 0) dead = with(dead, gtp_move(p, word));
+    return lead(set_up(without(stones_of(p, 0), dead), without(stones_of(p, 1), dead), colour)) > 0;
+}
+#endif
+
+// An engine must not lose a finished game for stones that it took to be dead. Once it has been told
+// to capture them and has passed instead, they are alive.
+static void confirm_result(Engine *e, const Record *record, int colour) {
+#ifdef GO
+    Position p = record->position;
+    if (winning_side(p) == colour || (e->cleaning && p.passes == 2)) return;
+    catch_up(e, record);
+    if (claims_to_win(e, p, colour))
+        die("engine '%s' disputes a loss at move %d: all stones count as alive, so it must be set to capture dead ones",
+            e->command, p.ply);
+#endif
 }

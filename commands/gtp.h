@@ -5,13 +5,14 @@
 
 #define GTP_COMMANDS                                                                               \
     "protocol_version|name|version|known_command|list_commands|quit|boardsize|clear_board|komi|"   \
-    "play|genmove|undo|showboard|final_score|hexgui-analyze_commands"
+    "play|genmove|reg_genmove|undo|showboard|time_settings|time_left|final_score|"                 \
+    "final_status_list|hexgui-analyze_commands"
 
 typedef struct {
     const Thinker *thinker;
-    Record record;
-    int undo_to[MAX_PLIES + 1], undo_count; // the ply before each play or genmove
-    int late_passes; // made after the end of the game, and so not in the record
+    Position position;
+    Position *earlier; // (moves): as things stood before each play or genmove
+    int moves;
     uint32_t moment;
     double extra_komi; // beyond the game's own; only the score heeds it
 } Session;
@@ -22,68 +23,105 @@ static int colour_named(const char *word) {
     return index < 0 ? -1 : index % 2;
 }
 
-// Makes it this colour's turn. A colour that moves twice running implies a pass by the other, which
-// is how Reversi programs leave passes out and how Go programs set up positions.
-static bool give_turn(Record *record, int colour) {
-    Position p = record->position;
-    if (mover(p) == colour) return true;
-    if (outcome(p) != OPEN || pass_move(p) < 0 || !has(legal_moves(p), pass_move(p))) return false;
-    add_move(record, pass_move(p));
-    return true;
+// Makes it this colour's turn, since GTP lets either move at any time. In a game that cannot be
+// set up, the other must be able to pass.
+static bool give_turn(Position *p, int colour) {
+    if (mover(*p) == colour) return true;
+#ifdef SET_UP
+    *p = set_up(stones_of(*p, 0), stones_of(*p, 1), colour);
+#else
+    if (pass_move(*p) >= 0 && has(legal_moves(*p), pass_move(*p))) *p = play(*p, pass_move(*p));
+#endif
+    return mover(*p) == colour && outcome(*p) == OPEN;
 }
 
-static void commit(Session *s, const Record *record) {
-    s->undo_to[s->undo_count++] = s->record.position.ply;
-    s->record = *record;
+// The position to go on from. In Go it is for the controller to end a game: it knows nothing of
+// MAX_PLIES, and may play a stone after two passes.
+static Position resumed(Position p, bool after_passes) {
+#ifdef GO
+    if (p.ply >= MAX_PLIES) p.ply = set_up(p.me, p.you, mover(p)).ply;
+    if (after_passes) p.passes = 0;
+#endif
+    return p;
+}
+
+static void commit(Session *s, Position next) {
+    GROW(Position, s->earlier, s->moves);
+    s->earlier[s->moves++] = s->position;
+    s->position = next;
 }
 
 // Each of these writes its answer to `reply` and returns NULL, or returns why it failed.
-static const char *gtp_play(Session *s, const char *colour, const char *vertex) {
-    Record record = s->record;
-    int move;
-    if (colour_named(colour) < 0 || !*vertex) return "syntax error";
+static const char *gtp_play(Session *s, int colour, const char *vertex) {
+    if (colour < 0 || !*vertex) return "syntax error";
     if (same(vertex, "resign")) return NULL;
-    if (outcome(record.position) != OPEN && same(vertex, "pass") &&
-        pass_move(record.position) >= 0) {
-        s->late_passes++;
+    Position p = resumed(s->position, !same(vertex, "pass"));
+    if (outcome(p) != OPEN && same(vertex, "pass")) {
+        commit(s, p);
         return NULL;
     }
-    if (!give_turn(&record, colour_named(colour)) || read_move(record.position, &vertex, &move) ||
-        *vertex)
-        return "illegal move";
-    add_move(&record, move);
-    commit(s, &record);
+    if (outcome(p) != OPEN || !give_turn(&p, colour)) return "illegal move";
+    int move = gtp_move(p, vertex);
+    if (move < 0 || !has(legal_moves(p), move)) return "illegal move";
+    commit(s, play(p, move));
     return NULL;
 }
 
-static const char *gtp_genmove(Session *s, const char *colour, FILE *reply) {
-    Record record = s->record;
-    if (colour_named(colour) < 0) return "syntax error";
-    if (outcome(record.position) == OPEN && !give_turn(&record, colour_named(colour)))
-        return "it is the other colour's turn";
-    if (outcome(record.position) !=
-        OPEN) { // where passing exists, to resign would throw away a win
-        fputs(pass_move(record.position) < 0 ? "resign" : "pass", reply);
-        s->late_passes += pass_move(record.position) >= 0;
+// After the end only a loser resigns, and only in a game without passes.
+static const char *gtp_genmove(Session *s, int colour, bool playing, FILE *reply) {
+    if (colour < 0) return "syntax error";
+    Position p = resumed(s->position, false);
+    char name[NAME_SIZE] = "pass";
+    if (outcome(p) == OPEN) {
+        if (!give_turn(&p, colour)) return "it is the other colour's turn";
+        int move = polite_move(s->thinker, p, false, s->moment++);
+        gtp_name(p, move, name);
+        p = play(p, move);
+    } else if (winning_side(p) == 1 - colour && pass_move(p) < 0) {
+        fputs("resign", reply);
         return NULL;
     }
-    char name[NAME_SIZE];
-    int move = polite_move(s->thinker, record.position, false, s->moment++);
-    move_name(record.position, move, name);
     fputs(name, reply);
-    add_move(&record, move);
-    commit(s, &record);
+    if (playing) commit(s, p);
     return NULL;
+}
+
+// By our rules every stone is alive. Each group gets a line.
+static const char *gtp_final_status_list(Position p, const char *status, FILE *reply) {
+    if (index_in("alive|dead|seki", status, strlen(status)) < 0) return "syntax error";
+#ifdef GO
+    for (Bits left = either(p.me, p.you); same(status, "alive") && any(left);) {
+        Bits group = flood(only(last(left)), has(p.me, last(left)) ? p.me : p.you);
+        left = without(left, group);
+        for (; any(group); group = without(group, only(last(group)))) {
+            char name[NAME_SIZE];
+            gtp_name(p, last(group), name);
+            fprintf(reply, "%s%c", name, count(group) > 1 ? ' ' : '\n');
+        }
+    }
+    return NULL;
+#else
+    return same(status, "alive") ? "only Go has a status for its stones" : NULL;
+#endif
+}
+
+static void gtp_showboard(Position p, FILE *reply) {
+    fputs("\n", reply);
+#ifdef GOBANG
+    draw_stones(reply, p.me, p.you, p.ply, GO_COLUMNS, ROWS);
+#else
+    draw(p, reply);
+#endif
 }
 
 static const char *gtp_final_score(const Session *s, FILE *reply) {
-    Position p = s->record.position;
+    Position p = s->position;
 #ifdef KOMI
     double black_lead = (mover(p) ? -lead(p) : lead(p)) - s->extra_komi;
     fprintf(reply, "%s%g", black_lead > 0 ? "B+" : black_lead < 0 ? "W+" : "", fabs(black_lead));
 #else
     if (outcome(p) == OPEN) return "cannot score";
-    fputs(outcome(p) == DRAW ? "0" : winner(p) ? "W+" : "B+", reply);
+    fputs(outcome(p) == DRAW ? "0" : winning_side(p) ? "W+" : "B+", reply);
 #endif
     return NULL;
 }
@@ -93,10 +131,15 @@ static bool is_number(const char *word, double number) {
     return strtod(word, &end) == number && *word && !*end;
 }
 
+// The protocol's "int": digits, and less than 2^31.
+static bool is_int(const char *word) {
+    return *word && !word[strspn(word, "0123456789")] && strtod(word, NULL) <= INT32_MAX;
+}
+
 // The protocol says that any komi must be accepted.
 static const char *gtp_komi(Session *s, const char *word) {
     double komi = strtod(word, NULL);
-    if (!is_number(word, komi)) return "syntax error";
+    if (!is_number(word, komi) || isinf(komi)) return "syntax error";
 #ifdef KOMI
     s->extra_komi = komi - KOMI;
     if (komi != KOMI)
@@ -105,69 +148,80 @@ static const char *gtp_komi(Session *s, const char *word) {
     return NULL;
 }
 
-static const char *gtp_answer(Session *s, const char *command, const char *first,
-                              const char *second, FILE *reply) {
+static const char *gtp_answer(Session *s, const char *const request[4], FILE *reply) {
+    const char *command = request[0];
+    const char *first = request[1];
+    const char *second = request[2];
+    int colour = colour_named(first);
     if (index_in(GTP_COMMANDS, command, strlen(command)) < 0) return "unknown command";
-    if (same(command, "play")) return gtp_play(s, first, second);
-    if (same(command, "genmove")) return gtp_genmove(s, first, reply);
+    if (same(command, "play")) return gtp_play(s, colour, second);
+    if (same(command, "genmove")) return gtp_genmove(s, colour, true, reply);
+    if (same(command, "reg_genmove")) return gtp_genmove(s, colour, false, reply);
     if (same(command, "final_score")) return gtp_final_score(s, reply);
+    if (same(command, "final_status_list")) return gtp_final_status_list(s->position, first, reply);
+    if (same(command, "komi")) return gtp_komi(s, first);
+    if (same(command, "time_settings") || same(command, "time_left")) { // search has no clock
+        bool begins_well = same(command, "time_left") ? colour >= 0 : is_int(first);
+        return begins_well && is_int(second) && is_int(request[3]) ? NULL : "syntax error";
+    }
     if (same(command, "protocol_version")) fputs("2", reply);
     if (same(command, "name")) fputs("azero", reply);
     if (same(command, "version")) fputs(VERSION, reply);
+    if (same(command, "showboard")) gtp_showboard(s->position, reply);
     if (same(command, "known_command"))
         fputs(index_in(GTP_COMMANDS, first, strlen(first)) < 0 ? "false" : "true", reply);
     if (same(command, "list_commands"))
         for (const char *c = GTP_COMMANDS; *c; c++) fputc(*c == '|' ? '\n' : *c, reply);
+    if (same(command, "boardsize") && !is_int(first)) return "syntax error";
     if (same(command, "boardsize") &&
         (!is_number(first, COLUMNS) || (*second && !is_number(second, ROWS))))
         return "unacceptable size";
     if (same(command, "boardsize") || same(command, "clear_board")) {
-        s->record = new_record();
-        s->undo_count = s->late_passes = 0;
+        s->position = start();
+        s->moves = 0;
     }
-    if (same(command, "komi")) return gtp_komi(s, first);
-    if (same(command, "undo") && s->late_passes) {
-        s->late_passes--;
-    } else if (same(command, "undo")) {
-        if (!s->undo_count) return "cannot undo";
-        s->record = rewound(&s->record, s->undo_to[--s->undo_count]);
-    }
-    if (same(command, "showboard")) {
-        fputs("\n", reply);
-        draw(s->record.position, reply);
-    }
+    if (same(command, "undo") && !s->moves) return "cannot undo";
+    if (same(command, "undo")) s->position = s->earlier[--s->moves];
     return NULL;
 }
 
+// As the protocol asks, drops the comment and every control character but tabs.
+static void clean_request(char *line, ssize_t length) {
+    char *end = line;
+    for (const char *c = line; c < line + length && *c != '#'; c++)
+        if (*c == '\t' || !iscntrl((unsigned char)*c)) *end++ = (char)tolower((unsigned char)*c);
+    *end = 0;
+}
+
 static void serve_gtp(const Thinker *thinker, FILE *in, FILE *out) {
-    Session session = {thinker, new_record()};
+    Session session = {thinker, start()};
     char *line = NULL;
     size_t capacity = 0;
-    for (bool quit = false; !quit && getline(&line, &capacity, in) >= 0;) {
-        line[strcspn(line, "#")] = 0;
-        for (char *c = line; *c; c++) *c = (char)tolower((unsigned char)*c);
+    ssize_t length;
+    for (bool quit = false; !quit && (length = getline(&line, &capacity, in)) >= 0;) {
+        clean_request(line, length);
         const char *words[5] = {"", "", "", "", ""};
         char *rest;
         int n = 0;
-        for (char *word = strtok_r(line, " \t\r\n", &rest); word && n < 4;
-             word = strtok_r(NULL, " \t\r\n", &rest))
+        for (char *word = strtok_r(line, " \t", &rest); word && n < LENGTH(words);
+             word = strtok_r(NULL, " \t", &rest))
             words[n++] = word;
         if (n == 0) continue;
-        bool numbered = !words[0][strspn(words[0], "0123456789")];
-        const char **request = words + numbered;
+        bool numbered = is_int(words[0]);
         char *text;
         size_t size;
         FILE *reply = (FILE *)allocated(open_memstream(&text, &size));
-        const char *fault = gtp_answer(&session, request[0], request[1], request[2], reply);
+        const char *fault = gtp_answer(&session, words + numbered, reply);
         fclose(reply);
         size -= size && text[size - 1] == '\n';
         fprintf(out, "%c%s %.*s\n\n", fault ? '?' : '=', numbered ? words[0] : "",
                 fault ? (int)strlen(fault) : (int)size, fault ? fault : text);
         fflush(out);
         free(text);
-        quit = same(request[0], "quit");
+        quit = same(words[numbered], "quit");
     }
     free(line);
+    free(session.earlier);
 }
 
 static void gtp_command(void) {

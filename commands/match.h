@@ -18,19 +18,33 @@ typedef struct {
 static int games_of(Score s) { return s.wins + s.draws + s.losses; }
 static double share_of(Score s) { return (s.wins + 0.5 * s.draws) / games_of(s); }
 
-// One imagined draw keeps a whitewash finite.
-static double elo_at(double share, int games) {
-    share = (share * games + 0.5) / (games + 1);
-    return 400 * log10(share / (1 - share));
-}
-static double elo_of(Score s) { return elo_at(share_of(s), games_of(s)); }
+static double elo_at(double share) { return 400 * log10(share / (1 - share)); }
 
-// An end of the 95% Wilson interval, with sign -1 or 1. Repeats of a game add no evidence.
+// One imagined draw keeps a whitewash finite.
+static double elo_of(Score s) { return elo_at((s.wins + 0.5 * s.draws + 0.5) / (games_of(s) + 1)); }
+
+// Whether A's true `edge`, its chance of a win less that of a loss, could be this: the observed one
+// is within 1.96 standard errors of it. The variance comes from the likeliest chance of a loss at
+// that edge (Tango 1998), so draws narrow the interval, and without them it is Wilson's. Repeats of
+// a game add no evidence.
+static bool plausible(Score s, double edge) {
+    double won = (double)s.wins / games_of(s);
+    double lost = (double)s.losses / games_of(s);
+    double b = (2 - won + lost) * edge - won - lost;
+    double loss = (sqrt(MAX(b * b + 8 * lost * edge * (1 - edge), 0)) - b) / 4;
+    double variance = 2 * loss + edge * (1 - edge);
+    return pow(won - lost - edge, 2) <= 1.96 * 1.96 * variance / s.distinct;
+}
+
+// An end of the 95% interval, with sign -1 or 1, by bisection. A whitewash leaves one infinite.
 static double elo_bound(Score s, int sign) {
-    double p = share_of(s);
-    double z2 = 1.96 * 1.96 / s.distinct;
-    double bound = (p + z2 / 2 + sign * sqrt(z2 * p * (1 - p) + z2 * z2 / 4)) / (1 + z2);
-    return elo_at(bound, games_of(s));
+    double inside = 2 * share_of(s) - 1;
+    double outside = sign;
+    for (int i = 0; i < 40; i++) {
+        double middle = (inside + outside) / 2;
+        *(plausible(s, middle) ? &inside : &outside) = middle;
+    }
+    return elo_at((1 + inside) / 2);
 }
 
 typedef struct {
@@ -73,6 +87,7 @@ static int move_all(Side side, int which, Bout *bouts, int n, uint32_t moment) {
     return found;
 }
 
+// An outside engine has one board, so with one n must be 1.
 static void play_bouts(const Side sides[2], Bout *bouts, int n, uint32_t *moment) {
     for (int which = 0; which < 2; which++)
         if (sides[which].engine) new_engine_game(sides[which].engine);
@@ -80,30 +95,44 @@ static void play_bouts(const Side sides[2], Bout *bouts, int n, uint32_t *moment
         moved = move_all(sides[0], 0, bouts, n, (*moment)++);
         moved += move_all(sides[1], 1, bouts, n, (*moment)++);
     }
+    for (int which = 0; which < 2; which++)
+        if (sides[which].engine && !bouts->resigned)
+            confirm_result(sides[which].engine, &bouts->record, which ^ bouts->black);
 }
 
-static int by_value(const void *a, const void *b) {
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
+// A score that grows a game at a time.
+typedef struct {
+    Score score;
+    int slots;
+    uint64_t *seen; // (slots): a hash table of the games so far, with 0 in its empty slots
+} Scorer;
+
+static Scorer new_scorer(int games) {
+    Scorer scorer = {{0}, 2 * games, NEW(uint64_t, 2 * games)};
+    return scorer;
+}
+
+static void add_bouts(Scorer *s, const Bout *bouts, int n) {
+    for (const Bout *bout = bouts; bout < bouts + n; bout++) {
+        Position p = bout->record.position;
+        Outcome result = bout->resigned ? LOSS : outcome(p);
+        s->score.draws += result == DRAW;
+        s->score.wins += result == (side_to_move(bout) == 0 ? WIN : LOSS);
+        s->score.losses += result == (side_to_move(bout) == 0 ? LOSS : WIN);
+        uint64_t hash = hash_text((uint64_t)(2 * p.ply + bout->black) << 48, "bout");
+        hash = hash_bytes(hash, bout->record.moves, p.ply * sizeof(Move));
+        size_t slot = hash % s->slots;
+        while (s->seen[slot] && s->seen[slot] != hash) slot = (slot + 1) % s->slots;
+        s->score.distinct += !s->seen[slot];
+        s->seen[slot] = hash;
+    }
 }
 
 static Score score_bouts(const Bout *bouts, int n) {
-    Score score = {0};
-    uint64_t *hashes = NEW(uint64_t, n);
-    for (int i = 0; i < n; i++) {
-        const Record *record = &bouts[i].record;
-        Outcome result = bouts[i].resigned ? LOSS : outcome(record->position);
-        score.draws += result == DRAW;
-        score.wins += result == (side_to_move(&bouts[i]) == 0 ? WIN : LOSS);
-        hashes[i] =
-            hash_bytes((uint64_t)(2 * record->position.ply + bouts[i].black) << 48, "bout", 4);
-        hashes[i] = hash_bytes(hashes[i], record->moves, record->position.ply * sizeof(Move));
-    }
-    score.losses = n - score.wins - score.draws;
-    qsort(hashes, n, sizeof *hashes, by_value);
-    for (int i = 0; i < n; i++) score.distinct += i == 0 || hashes[i] != hashes[i - 1];
-    free(hashes);
-    return score;
+    Scorer scorer = new_scorer(n);
+    add_bouts(&scorer, bouts, n);
+    free(scorer.seen);
+    return scorer.score;
 }
 
 static Bout *random_bouts(int n, int plies, uint64_t moment) {

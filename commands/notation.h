@@ -20,7 +20,7 @@ static void add_move(Record *record, int move) {
 }
 
 // 0 if Black has won this finished game, 1 if White has, or -1 for a draw.
-static int winner(Position p) {
+static int winning_side(Position p) {
     return outcome(p) == DRAW ? -1 : outcome(p) == WIN ? mover(p) : 1 - mover(p);
 }
 
@@ -55,6 +55,34 @@ static bool must_pass(Position p) {
     return outcome(p) == OPEN && count(legal_moves(p)) == 1 && last(legal_moves(p)) == pass_move(p);
 }
 
+// A move as GTP spells it. The protocol's vertices are Go's, and Gobang's programs follow it; those
+// of Hex and Reversi keep their games' own names.
+static void gtp_name(Position p, int move, char *name) {
+#ifdef GOBANG
+    vertex_name(move, name);
+#else
+    move_name(p, move, name);
+#endif
+}
+
+// The move that GTP spells so, legal or not; or -1.
+static int gtp_move(Position p, const char *vertex) {
+    for (int move = 0; move < MOVES; move++) {
+        char name[NAME_SIZE];
+        gtp_name(p, move, name);
+        if (!strcasecmp(name, vertex)) return move;
+    }
+    return -1;
+}
+
+#define NO_SGF "SGF is not read; give a game as its moves in order, as the play command prints them"
+
+// Whether this is SGF, or the name of such a file.
+static bool is_sgf(const char *text) {
+    const char *dot = strrchr(text, '.');
+    return (text[0] == '(' && strchr(text, '[')) || (dot && !strcasecmp(dot, ".sgf"));
+}
+
 // Reads one legal move and steps past it. Returns NULL, or else what is wrong.
 static const char *read_move(Position p, const char **text, int *move) {
     static char fault[100];
@@ -86,6 +114,7 @@ static void skip_unwritten_pass(Record *record, const char *next) {
 // Plays moves written with or without spaces; "-" is no moves. Returns NULL, or else what is wrong.
 static const char *read_moves(Record *record, const char *text) {
     text += strspn(text, " ");
+    if (is_sgf(text)) return NO_SGF;
     if (text[0] == '-' && !text[1 + strspn(text + 1, " ")]) return NULL;
     while (*(text += strspn(text, " \t,;"))) {
         int move;
@@ -124,6 +153,7 @@ static Record read_operands(char **operands, int operand_count) {
 }
 
 static Lines *open_lines(const char *path) {
+    if (is_sgf(path)) die("%s: " NO_SGF, path);
     Lines *in = NEW(Lines, 1);
     in->name = path;
     in->file = fopen(path, "r");

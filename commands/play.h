@@ -3,12 +3,12 @@
 #include "nets.h"
 
 static bool wins_at_once(Position p, int move) {
-    return outcome(play(p, move)) != OPEN && winner(play(p, move)) == mover(p);
+    return outcome(play(p, move)) != OPEN && winning_side(play(p, move)) == mover(p);
 }
 
 static bool loses_at_once(Position p, int move) {
     Position next = play(p, move);
-    if (outcome(next) != OPEN) return winner(next) == 1 - mover(p);
+    if (outcome(next) != OPEN) return winning_side(next) == 1 - mover(p);
     if (mover(next) == mover(p)) return false;
     for (Bits replies = legal_moves(next); any(replies);
          replies = without(replies, only(last(replies))))
@@ -43,36 +43,70 @@ static int polite_move(const Thinker *thinker, Position p, bool vary, uint32_t m
     return best;
 }
 
-// The game's own picture, with X red and O blue where the terminal allows. Hex marks edges x and o.
-static void show_board(Position p) {
-    const char *no_color = getenv("NO_COLOR");
-    bool colour = isatty(STDOUT_FILENO) && !(no_color && *no_color);
+// The caller frees it.
+static char *picture_of(Position p) {
     char *picture;
     size_t size;
     FILE *file = (FILE *)allocated(open_memstream(&picture, &size));
     draw(p, file);
     fclose(file);
+    return picture;
+}
+
+// X red and O blue where the terminal allows. Hex marks edges x and o, and Reversi moves *.
+static void put_coloured(char c) {
+    static const char symbols[] = "XxOo*";
+    static const char *const codes[] = {"1;31", "31", "1;36", "36", "32"};
+    const char *no_color = getenv("NO_COLOR");
+    const char *symbol = strchr(symbols, c);
+    if (symbol && isatty(STDOUT_FILENO) && !(no_color && *no_color))
+        printf("\033[%sm%c\033[0m", codes[symbol - symbols], c);
+    else
+        putchar(c);
+}
+
+// The game's own picture. Whatever the last move put on an empty place gets brackets, in place of
+// the spaces beside it.
+static void show_board(const Record *record) {
+    char *after = picture_of(record->position);
+    char *before = picture_of(rewound(record, MAX(record->position.ply - 1, 0)).position);
+    size_t size = strlen(after);
+    bool *fresh = NEW(bool, size + 2); // fresh[i + 1] speaks of after[i]
+    for (size_t i = 0; i < size && strlen(before) == size; i++)
+        fresh[i + 1] = strchr(".* ", before[i]) && !strchr(".* ", after[i]);
+    size_t labels = strcspn(after, "\n");
     putchar('\n');
-    for (const char *c = picture; *c; c++) {
-        const char *code = *c == 'X'   ? "1;31"
-                           : *c == 'x' ? "31"
-                           : *c == 'O' ? "1;36"
-                           : *c == 'o' ? "36"
-                           : *c == '*' ? "32"
-                                       : NULL;
-        if (colour && code)
-            printf("\033[%sm%c\033[0m", code, *c);
+    for (size_t i = 0; i < size; i++) {
+        if (after[i] == '\n' && fresh[i]) putchar(')');
+        if (after[i] == ' ' && fresh[i] != fresh[i + 2])
+            putchar(fresh[i] ? ')' : '(');
+        else if (i < labels && islower((unsigned char)after[i]))
+            putchar(after[i]);
         else
-            putchar(*c);
+            put_coloured(after[i]);
     }
     putchar('\n');
-    free(picture);
+    free(fresh);
+    free(before);
+    free(after);
 }
 
 static void announce(const char *words, Position p, int move) {
     char name[NAME_SIZE];
     move_name(p, move, name);
     printf("%s %s.\n", words, name);
+}
+
+static void explain(Position p) {
+    printf("Type one of these moves:");
+    for (int move = 0, listed = 0; move < MOVES; move++) {
+        if (!has(legal_moves(p), move)) continue;
+        char name[NAME_SIZE];
+        move_name(p, move, name);
+        printf("%s%s", listed++ % 16 ? " " : "\n  ", name);
+    }
+    puts("\nor hint for the move that I would play, undo to take yours back, or quit.\n"
+         "The last move is in brackets. For an easier game, start with fewer --rollouts.");
 }
 
 // Goes back to the person's last real choice, if there was one.
@@ -90,7 +124,7 @@ static bool undo(Record *record) {
 static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
     Position p = record->position;
     for (;;) {
-        printf("Your move as %s (or hint, undo, quit): ", mover(p) ? "O" : "X");
+        printf("Your move as %s (or help, hint, undo, quit): ", mover(p) ? "O" : "X");
         fflush(stdout);
         bool more = read_line(in);
         if (!more || !isatty(STDIN_FILENO)) putchar('\n');
@@ -98,7 +132,9 @@ static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
             return false;
         const char *text = in->text;
         int move;
-        if (same(text, "hint")) {
+        if (same(text, "help") || same(text, "?")) {
+            explain(p);
+        } else if (same(text, "hint")) {
             announce("I would play", p, polite_move(thinker, p, false, p.ply));
         } else if (same(text, "undo")) {
             if (undo(record)) return true;
@@ -115,16 +151,15 @@ static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
 static void play_command(void) {
     Record record = read_operands(settings.operands, settings.operand_count);
     Thinker thinker = new_thinker(new_player(choose_net()), 1);
-    if (!was_given(&settings.seed)) settings.seed = (int)fmod(now() * 1e6, INT32_MAX);
     Lines in = {stdin, "standard input"};
-    uint32_t moment = 0;
+    uint32_t moment = was_given(&settings.seed) ? 0 : (uint32_t)fmod(now() * 1e6, INT32_MAX);
     for (Position p; outcome(p = record.position) == OPEN;) {
         bool person = mover(p) == settings.side;
         if (must_pass(p)) {
             puts(person ? "You have no move, and pass." : "I have no move, and pass.");
             add_move(&record, pass_move(p));
         } else if (person) {
-            show_board(p);
+            show_board(&record);
             if (!persons_turn(&record, &thinker, &in)) break;
         } else {
             int move = polite_move(&thinker, p, p.ply <= EXTENT / 6, moment++);
@@ -134,8 +169,8 @@ static void play_command(void) {
     }
     Outcome result = outcome(record.position);
     if (result != OPEN) {
-        show_board(record.position);
-        int won = winner(record.position);
+        show_board(&record);
+        int won = winning_side(record.position);
         puts(won < 0 ? "A draw." : won == settings.side ? "You win." : "I win.");
     }
     printf("Moves: ");

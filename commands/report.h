@@ -77,17 +77,17 @@ static void write_log_row(FILE *log, const Row *row) {
 }
 
 // A terminal gets a bar, ten times a second. A file gets a plain line every ten seconds.
-static void show_progress(double done, double seconds_left) {
+static void show_progress(double done, double seconds_left, const char *note) {
     static double shown;
     bool terminal = isatty(STDERR_FILENO);
-    if (shown == 0) shown = now();
+    if (shown == 0 && !terminal) shown = now();
     if (now() - shown < (terminal ? 0.1 : 10)) return;
     shown = now();
     clear_bar();
-    for (int i = 0; i < 40 && terminal; i++) fputs(i < 40 * done ? "#" : ".", stderr);
+    for (int i = 0; i < 30 && terminal; i++) fputs(i < 30 * done ? "#" : ".", stderr);
     long left = lround(seconds_left);
-    fprintf(stderr, "%s%.0f%% done, %ld:%02ld left%s", terminal ? " " : "", 100 * done, left / 60,
-            left % 60, terminal ? "" : "\n");
+    fprintf(stderr, "%s%.0f%% done, %ld:%02ld left%s%s", terminal ? " " : "", 100 * done, left / 60,
+            left % 60, note, terminal ? "" : "\n");
 }
 
 static void describe_forest(Forest forest, int rollouts) {

@@ -279,8 +279,10 @@ static void checkpoint_if_due(const Run *run) {
         keeper.first_progress = done;
         keeper.first_seconds = run->seconds;
     } else {
-        show_progress(done, (1 - done) * (run->seconds - keeper.first_seconds) /
-                                (done - keeper.first_progress));
+        show_progress(done,
+                      (1 - done) * (run->seconds - keeper.first_seconds) /
+                          (done - keeper.first_progress),
+                      "");
     }
     int stop = stop_signal;
     if (stop || run->seconds >= keeper.next_save) checkpoint(run, false);

@@ -170,7 +170,7 @@ def log_of(directory):
 
 def arena(program, *words):
     row = table(run(program, "arena", "--csv", *words).stdout)[0]
-    return {name: int(value) for name, value in row.items()}
+    return {name: float(value) for name, value in row.items()}
 
 
 def read_archive(path):

@@ -1,7 +1,14 @@
 """Matches: tallies, intervals and outside engines."""
 
 import math
+import os
+import pty
+import random
+import re
+import select
 import shlex
+import signal
+import subprocess
 import sys
 
 from harness import (
@@ -12,11 +19,13 @@ from harness import (
     cases,
     needs_program,
     run,
+    scratch,
     slow,
+    table,
     tiny_net,
     write_file,
 )
-from test_rules import FEINSTEIN, random_games
+from test_rules import FEINSTEIN, LINES, boxes_after, boxes_from_the_docs, random_games
 
 WINS = {  # for Black, and for White
     "connect4": ("1 2 1 2 1 2 1", "1 2 1 2 1 2 3 2"),
@@ -26,11 +35,14 @@ WINS = {  # for Black, and for White
     "reversi6": (None, FEINSTEIN),
 }
 
+# Runs a command with a signal at its default, though the tests may be in the background.
+RESTORE = """import os, signal, sys
+signal.signal(int(sys.argv[1]), signal.SIG_DFL)
+os.execv(sys.argv[2], sys.argv[2:])"""
 
-def scripted(as_black, as_white):
-    return "gtp:" + shlex.join(
-        [sys.executable, str(ROOT / "tests/scripted_engine.py"), as_black, as_white]
-    )
+
+def scripted(*scripts):
+    return "gtp:" + shlex.join([sys.executable, str(ROOT / "tests/scripted_engine.py"), *scripts])
 
 
 @cases(*WINS)
@@ -80,9 +92,107 @@ def test_a_net_against_itself(device):
     net = tiny_net("connect4")
     result = arena(azero("connect4", device), net, net, "--games", 400, "--rollouts", 8)
     assert result["elo_low"] < 0 < result["elo_high"] and result["distinct_games"] > 300
-    # Near 50%, the interval is 1.96 standard errors of 695 / 2 Elo over the root of the games.
+    # Near 50%, a decisive game has a standard deviation of 695 / 2 Elo, and a draw adds none.
+    deviation = 347.4 * math.sqrt(1 - result["draws"] / 400)
     half_width = (result["elo_high"] - result["elo_low"]) / 2
-    assert abs(half_width - 1.96 * 347.4 / math.sqrt(result["distinct_games"])) < 2
+    assert abs(half_width - 1.96 * deviation / math.sqrt(result["distinct_games"])) < 2
+
+
+def test_a_whitewash_has_no_upper_bound():
+    result = arena(
+        azero("hex3"), "rollout", "random", "--side", "first", "--opening", 0, "--games", 20
+    )
+    assert result["wins"] == 20 and result["elo_high"] == math.inf
+    # Wilson's lower bound for n wins in n is odds of n to 1.96 squared.
+    assert abs(result["elo_low"] - 400 * math.log10(result["distinct_games"] / 1.96**2)) <= 0.5
+
+
+def test_draws_narrow_the_interval():
+    flags = ["--opening", 0, "--rollouts", 2000, "--games", 40]
+    result = arena(azero("tictactoe"), "rollout", "rollout", *flags)
+    assert result["draws"] == 40
+    # At the bound every decisive game is a win, and Wilson's bound on their share applies.
+    wins = 1.96**2 / (result["distinct_games"] + 1.96**2)
+    assert abs(result["elo_high"] - 400 * math.log10((1 + wins) / (1 - wins))) <= 0.5
+    assert result["elo_low"] == -result["elo_high"]
+
+
+def test_a_side_that_moves_twice_is_tallied():
+    for seed in range(4):
+        moves = random.Random(seed).sample(LINES, len(LINES))
+        winner = next(w for n in range(25) if (w := boxes_after(moves[:n])[1]) is not None)
+        engine = scripted(" ".join(moves), " ".join(moves))
+        flags = ["--side", "first", "--games", 1, "--opening", 0]
+        assert arena(boxes_from_the_docs(), engine, engine, *flags)["losses"] == winner
+
+
+def test_dead_stones():
+    """Black's b2 and b1 own the board but for White's a1, which komi makes enough for White."""
+    flags = ["--side", "first", "--games", 1, "--opening", 0]
+    white = scripted("", "- a1 - pass - pass - pass")
+    cleans = scripted("b2 - b1 - pass/a2 - pass", "")
+    assert arena(azero("go3"), cleans, white, *flags)["wins"] == 1
+    assert arena(azero("go3"), scripted("b2 - b1 - pass", ""), white, *flags)["losses"] == 1
+    cannot_clean = scripted("b2 - b1 - pass", "", "A1")
+    done = run(azero("go3"), "arena", cannot_clean, white, *flags, check=False)
+    assert done.returncode == 1 and "disputes a loss" in done.stderr and not done.stdout
+
+
+def test_engines_get_the_protocols_vertices():
+    """Black has a1 and a2 at the top left, which GTP calls a3 and a2."""
+    engine = scripted("- - - - a1", "")
+    flags = ["--side", "first", "--openings", write_file("a1b1a2b2\n")]
+    assert arena(azero("tictactoe"), engine, "random", *flags)["wins"] == 1
+
+
+@cases("die", "hang")
+def test_a_failing_engine_leaves_the_score_so_far(failure):
+    game = WINS["connect4"][0]
+    players = [scripted(game, f"- {failure}"), scripted(game, game)]
+    done = run(azero(), "arena", *players, "--opening", 0, "--timeout", 2, "--csv", check=False)
+    (row,) = table(done.stdout)
+    assert done.returncode == 1 and (row["wins"], row["losses"], row["unplayed"]) == (
+        "1",
+        "0",
+        "99",
+    )
+
+
+def read_soon(descriptor):
+    assert select.select([descriptor], [], [], 30)[0]
+    return os.read(descriptor, 4096)
+
+
+@cases(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+def test_a_stopped_match_prints_its_running_score(number):
+    ours, theirs = pty.openpty()
+    command = [azero(), "arena", "rollout", "random", "--games", "100000", "--opening", "4"]
+    restored = [sys.executable, "-c", RESTORE, str(number.value)]
+    match = subprocess.Popen(
+        restored + command, stdout=subprocess.PIPE, stderr=theirs, cwd=scratch()
+    )
+    try:
+        screen = b""
+        while not (shown := re.search(rb"\+(\d+) =\d+ -\d", screen)):
+            screen += read_soon(ours)
+        match.send_signal(number)
+        text = match.communicate(timeout=30)[0].decode()
+    finally:
+        match.kill()
+        os.close(ours)
+        os.close(theirs)
+    found = re.search(r"(\d+) wins.* in (\d+) games.*partial, with (\d+) unplayed", text)
+    wins, games, unplayed = map(int, found.groups())
+    assert match.returncode == -number and wins >= int(shown[1]) and games + unplayed == 100000
+
+
+def test_no_engine_outlives_a_killed_match():
+    """The engine's own child holds standard error, which closes only when all are gone."""
+    engine = "gtp:sleep 60 & echo started >&2; wait"
+    with subprocess.Popen([azero(), "arena", engine, "random"], stderr=subprocess.PIPE) as match:
+        assert read_soon(match.stderr.fileno()) == b"started\n"
+        match.kill()
+        assert read_soon(match.stderr.fileno()) == b""
 
 
 def test_identical_games_count_once():
@@ -158,9 +268,8 @@ def test_against_our_own_gtp(game):
 
 @slow
 def test_against_gnugo():
-    rules = "--chinese-rules --capture-all-dead --never-resign"
-    engine = f"gtp:{needs_program('gnugo')} --mode gtp --level 1 {rules}"
-    assert arena(azero("go7"), engine, "random", "--games", 6)["wins"] >= 5
+    engine = f"gtp:{needs_program('gnugo')} --mode gtp --level 1 --seed 1"
+    assert arena(azero("go7"), engine, "random", "--games", 10)["wins"] == 10
 
 
 @slow

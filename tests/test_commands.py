@@ -1,4 +1,4 @@
-"""play, analyze, gtp, bench, and nets in Python's hands."""
+"""play, analyze, bench, and nets in Python's hands."""
 
 import os
 import pty
@@ -17,7 +17,6 @@ from harness import (
     scratch,
     slow,
     table,
-    tiny_net,
     untrained_net,
 )
 from test_rules import FEINSTEIN
@@ -65,6 +64,23 @@ def test_play_takes_a_win_and_blocks_one(game, moves, wanted):
     for seed in range(5):
         text = play("", moves, "--side", ["second", "first"][plies % 2], "--seed", seed, game=game)
         assert re.match(f"I play {wanted}\\.", text), text
+
+
+@cases(
+    ("connect4", "4475", " . . . X(O). X"),
+    ("connect4", "47", " . . . X . .(O)"),
+    ("hex3", "a1 b1", "  1 o X(O). o"),
+    ("reversi6", "c2 b4", " 4 .(O)O O . ."),  # and not the stone that it flipped
+    ("go3", "a1 a2 c3 b1", " 1 .(O)."),  # nor the one that it took
+)
+def test_play_marks_the_last_move(game, moves, row):
+    board = play("", moves, game=game).split("Your move")[0]
+    assert row in board.splitlines() and board.count("(") == board.count(")") == 1
+
+
+def test_play_has_help():
+    text = play("help\n", "111111")
+    assert "\n  2 3 4 5 6 7\n" in text and "not a legal" not in text and moves_of(text) == "111111"
 
 
 def test_games_vary():
@@ -126,66 +142,6 @@ def test_graphviz_draws_the_tree():
     dot = scratch() / "tree.dot"
     run(azero(), "analyze", "--dot", dot)
     assert run(needs_program("dot"), "-Tsvg", dot).stdout.count('class="node"') > 10
-
-
-def gtp(game, *requests):
-    text = run(azero(game), "gtp", "--net", tiny_net(game), stdin="\n".join(requests) + "\n").stdout
-    assert text.endswith("\n\n")
-    return text[:-2].split("\n\n")
-
-
-def test_gtp_for_hex():
-    dialogue = [
-        ("protocol_version", "= 2"),
-        ("7 name # a comment\r", "=7 azero"),
-        ("\nknown_command genmove", "= true"),
-        ("known_command fly", "= false"),
-        ("8 fly", "?8 unknown command"),
-        ("hexgui-analyze_commands", "= "),
-        ("boardsize 3 4", "? unacceptable size"),
-        ("play b a1", "= "),
-        ("boardsize 3 3", "= "),
-        ("undo", "? cannot undo"),
-        ("play B C1", "= "),
-        ("play w swap-pieces", "? illegal move"),
-        ("play w c1", "? illegal move"),
-        ("play b a1", "? illegal move"),
-        ("play red a1", "? syntax error"),
-        ("play\twhite a1", "= "),
-        ("play b b2", "= "),
-        ("play w b3", "= "),
-        ("genmove b", "= a3"),
-        ("final_score", "= B+"),
-        ("genmove w", "= resign"),
-        ("undo", "= "),
-        ("GENMOVE black", "= a3"),
-        ("quit", "= "),
-    ]
-    assert gtp("hex3", *(request for request, _ in dialogue), "name") == [
-        reply for _, reply in dialogue
-    ]
-
-
-@cases(True, False)
-def test_gtp_for_reversi_with_and_without_passes(send_pass):
-    requests = [
-        f"play {'bw'[i % 2]} {m}"
-        for i, m in enumerate(FEINSTEIN.split())
-        if send_pass or m != "pass"
-    ]
-    assert gtp("reversi6", *requests, "final_score") == ["= "] * len(requests) + ["= W+"]
-
-
-def test_gtp_for_go():
-    replies = gtp("go3", "komi x", "komi 6.5", "play b a1", "play b b2", "final_score", "showboard")
-    assert [reply[0] for reply in replies] == list("?=====") and replies[4] == "= B+2.5"
-    assert replies[5].splitlines()[-1] == " 1 X . ."
-
-
-def test_gtp_undo_after_the_end():
-    moves = ["play b b2", "play w a1", "play b pass", "play w pass", "genmove b", "play w pass"]
-    replies = gtp("go3", *moves, *["undo"] * 4, "showboard")
-    assert replies[4] == "= pass" and replies[-1].splitlines()[-1] == " 1 O . ."
 
 
 @both_devices

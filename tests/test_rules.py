@@ -264,8 +264,9 @@ def test_against_openspiel(game):
 
 @slow
 @cases(
-    ("p.ply == CELLS ? DRAW : OPEN", "OPEN", "still open"),
-    ("row_of(0))", "row_of(1))", "not below MOVES"),
+    ("? OPEN : DRAW", "? OPEN : OPEN", "still open"),
+    ("colour ? white : black, colour ? black : white", "black, white", "set_up"),
+    ("row_of(0)); }", "row_of(1)); }", "not below MOVES"),
     ("lowest_empty_cell), p.ply + 1", "lowest_empty_cell), p.ply", "add 1 to ply"),
     ("{ return map_cell(move, s); }", "{ return move; }", "mapp"),
     ("{ return stone_input(p.me, p.you, i); }", "{ return false; }", "other legal moves"),
