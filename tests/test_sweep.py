@@ -97,6 +97,13 @@ def test_a_diverging_cell_is_a_result():
     assert trained(again) == 0 and again.stdout == done.stdout
 
 
+def test_a_cell_too_short_to_train_is_a_result():
+    out = scratch()
+    sweep(out, "--reuse", "0.01,4")
+    untrained, sound = (row["mistakes_percent"] for row in rows_of(out / "sweep.csv"))
+    assert untrained == "untrained" and 0 < float(sound) < 100
+
+
 @slow
 @cases("sweep", "runs")
 def test_plots(kind):

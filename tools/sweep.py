@@ -24,7 +24,7 @@ from urllib.parse import quote
 
 SWITCHES = ("gate", "global-pools")
 # Failures that are a cell's result, by a word of their message. Any other ends the sweep.
-SETBACKS = {"diverged": "diverged", "overflowed": "diverged", "promoted": "unpromoted"}
+SETBACKS = {"diverged": "diverged", "overflowed": "diverged", "untrained": "untrained"}
 
 
 def parse(words: list[str]) -> dict[str, list[str]]:
@@ -52,8 +52,13 @@ class Failure(Exception):
 
 def azero(*command: str | Path) -> list[dict[str, str]]:
     done = subprocess.run(command, capture_output=True, text=True)
+    last_words = done.stderr.strip().rpartition("\n")[2]
+    if done.returncode < 0:
+        raise Failure(f"azero: {command[1]} was killed by signal {-done.returncode}")
     if done.returncode:
-        raise Failure(done.stderr.strip().rpartition("\n")[2] or f"azero: {command[1]} was killed")
+        raise Failure(last_words)
+    if "is untrained" in last_words:  # as --lr 0 or --gate may leave it; it still has a score
+        print(last_words, file=sys.stderr)
     return list(csv.DictReader(done.stdout.splitlines()))
 
 
