@@ -142,8 +142,8 @@ static void *try_allocate(size_t bytes) {
     for (size_t i = 0; memory && i < bytes; i += 4096) ((volatile char *)memory)[i] = 0;
     return memory ? memory + (-(uintptr_t)memory & 63) : NULL;
 }
-static void clear(void *memory, size_t bytes) { memset(memory, 0, bytes); }
-static void wait_for_device(void) {}
+static inline void clear(void *memory, size_t bytes) { memset(memory, 0, bytes); }
+static inline void wait_for_device(void) {}
 static void copy(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
 
 #endif // ------------------------------------------------------------------------------------------

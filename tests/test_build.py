@@ -1,23 +1,33 @@
 """Building: the choice of device and compiler, staying up to date, and the cores and memory."""
 
+import ctypes.util
 import os
+import re
 import sys
+from pathlib import Path
 
 from harness import (
     ROOT,
+    TINY,
     Skip,
+    azero,
     built,
     cases,
     copy_of_sources,
+    log_of,
+    needs_module,
     needs_program,
+    refused,
     run,
     scratch,
     slow,
-    tiny_net,
+    weights_of,
 )
 
 CUDA_12 = "50 61 70 75 80 86 87 89 90"
 CUDA_13 = "75 80 86 87 88 89 90 100 110 103 120 121"  # in nvcc's own order
+# Where .ci/run installs the oldest make and CUDA, off the PATH.
+OLD_TOOLS = os.environ.get("OLD_TOOLS", ROOT / "build/old")
 # Whatever the tests were started with must not reach these builds.
 UNSET = "DEVICE ARCH BUILD CC CFLAGS NVCC CUDA_HOME CUDA_VISIBLE_DEVICES MAKEFLAGS".split()
 CLEAN = ["env", *(word for name in UNSET for word in ("-u", name))]
@@ -40,8 +50,8 @@ def mock_nvcc(release, targets):
 
 def path_with(cards, nvcc=None):
     """A PATH whose nvidia-smi lists cards of these compute capabilities."""
-    lines = [f"echo '{card}, GPU-{i}{i}abcdef-1234'" for i, card in enumerate(cards.split())]
-    smi = script(scratch() / "nvidia-smi", "\n".join(lines))
+    lines = [f'echo "{card}${{uuid:+, GPU-{i}{i}abcdef}}"' for i, card in enumerate(cards.split())]
+    smi = script(scratch() / "nvidia-smi", "\n".join(["case $1 in *uuid*) uuid=1; esac", *lines]))
     return f"PATH={smi.parent}:{(nvcc or mock_nvcc('13.0', CUDA_13)).parent}:{os.environ['PATH']}"
 
 
@@ -133,7 +143,7 @@ def test_run_sh_through_a_link_with_a_compiler_of_two_words():
 def test_run_sh_names_itself_and_finds_the_data():
     if os.environ.get("CFLAGS") or os.environ.get("BUILD"):
         raise Skip("run.sh would rebuild the usual program with other flags")
-    tiny_net("connect4")  # so that it is built
+    azero()  # so that it is built
     command = ["env", "DEVICE=cpu", ROOT / "run.sh"]
     assert f"usage: {ROOT}/run.sh connect4 " in run(*command, "--help").stdout
     assert "shipped" in run(*command, "analyze", "--rollouts", 2).stderr
@@ -194,14 +204,93 @@ def test_available_memory(wanted, groups, files):
     assert int(machine("available", root)) == wanted
 
 
-def conda_program(name):
-    """.ci/run installs old tools in a directory of their own, to keep them off the PATH."""
-    return needs_program(f"{os.environ.get('OLD_TOOLS', ROOT / 'build/old')}/bin/{name}")
-
-
 @slow
 def test_make_before_4_3():
-    make = conda_program("make")
+    make = needs_program(f"{OLD_TOOLS}/bin/make")
     assert "4.2.1" in run(make, "--version").stdout
     done = make_with([path_with("8.6")], "bin", "games", make=make)
     assert done.stdout.startswith("build/sm_86\nconnect4, tictactoe, ") and not done.stderr
+
+
+def assert_it_works(*program):
+    """It counts Connect 4's positions, sees a threat, and learns."""
+    assert run(*program, "perft", 5).stdout.strip() == str(7**5)
+    net = ROOT / "data/connect4.safetensors"
+    analysis = run(*program, "analyze", "17273", "--rollouts", 20, "--net", net).stdout
+    assert re.search(r"main line\W*4", analysis), analysis
+    out = scratch() / "run"
+    run(*program, *TINY, "--generations", 4, "--out", out)
+    assert float(log_of(out)[-1]["policy_loss"]) < float(log_of(out)[0]["policy_loss"])
+
+
+@slow
+def test_busybox_musl_and_an_older_make():
+    """As on Alpine: the shell and its tools are BusyBox's."""
+    busybox, tools, root = needs_program("busybox"), scratch(), copy_of_sources()
+    for name in set(run(busybox, "--list").stdout.split()) - {"cksum", "install"}:
+        (tools / name).symlink_to(busybox)
+    # Debian's BusyBox is built without cksum and install.
+    for name in ("cksum", "install", "as", "ld", f"{OLD_TOOLS}/bin/make"):
+        (tools / Path(name).name).symlink_to(needs_program(name))
+    (tools / "cc").symlink_to(needs_program("musl-gcc"))
+    # The system's OpenMP belongs to its own C library.
+    alpine = [f"PATH={tools}", f"MAKEFLAGS=SHELL={tools}/sh", "OPENMP="]
+    alpine.append(f"REALGCC={needs_program('gcc')}")
+    run_sh = [*CLEAN, *alpine, "sh", root / "run.sh"]
+    assert_it_works(*run_sh)
+    assert b"ld-musl" in (root / "build/cpu/azero-connect4").read_bytes()
+    refused(*run_sh, "chess", saying="connect4, tictactoe")
+    prefix = scratch()
+    make_with(alpine, "install", "dist", "GAMES=connect4", f"PREFIX={prefix}", root=root)
+    assert "shipped" in run(prefix / "bin/azero-connect4", "analyze", "--rollouts", 2).stderr
+    assert "/azero.cu\n" in run("tar", "tzf", *(root / "dist").iterdir()).stdout
+    script(tools / "nvidia-smi", "echo 8.6, GPU-1")
+    nvcc = mock_nvcc("13.0", CUDA_13)
+    assert make_with([*alpine, f"NVCC={nvcc}"], "bin").stdout == "build/sm_86\n"
+
+
+@slow
+def test_arm64():
+    qemu, build = needs_program("qemu-aarch64"), scratch()
+    make_with([], "DEVICE=cpu", f"BUILD={build}", f"CC={needs_program('aarch64-linux-gnu-gcc')}")
+    assert_it_works(qemu, "-L", "/usr/aarch64-linux-gnu", build / "cpu/azero-connect4")
+
+
+@slow
+def test_links_for_macos():
+    needs_module("ziglang")
+    build, compiler = scratch(), f"{sys.executable} -m ziglang cc -target aarch64-macos"
+    tests = [path.stem for path in ROOT.glob("tests/*.c") if path.stem != "fuzz"]
+    programs = ["cpu/azero-connect4", "solve", *(f"cpu/test-{name}-connect4" for name in tests)]
+    variables = ["DEVICE=cpu", f"BUILD={build}", f"CC={compiler}", "CFLAGS=-O0 -Werror", "OPENMP="]
+    make_with([], *variables, *(build / name for name in programs))
+    program = (build / programs[0]).read_bytes()
+    assert program.startswith(bytes.fromhex("cffaedfe")) and b"_dispatch_apply" in program
+
+
+# Stands in for Apple's library, with a thread for each call.
+DISPATCH = """
+#include <pthread.h>
+#define DISPATCH_APPLY_AUTO NULL
+static void *call(void *work) { ((void (^)(size_t))work)(0); return NULL; }
+static void dispatch_apply(size_t calls, void *queue, void (^work)(size_t)) {
+    pthread_t threads[8];
+    for (size_t i = 0; i < calls; i++) pthread_create(&threads[i], NULL, call, (void *)work);
+    for (size_t i = 0; i < calls; i++) pthread_join(threads[i], NULL);
+}
+"""
+
+
+@slow
+def test_the_closures_of_macos_train_the_same_net_on_any_number_of_cores():
+    if not (ctypes.util.find_library("BlocksRuntime") or os.environ.get("CI")):
+        raise Skip("libBlocksRuntime is not installed")
+    place = scratch()
+    script(place / "dispatch/dispatch.h", "").write_text(DISPATCH)
+    mock = ["-fblocks", f"-I{place}", "-lBlocksRuntime"]
+    program = place / "azero"
+    run(needs_program("clang"), "-O2", "-x", "c", ROOT / "azero.cu", *mock, "-lm", "-o", program)
+    for threads in ("1", "3"):
+        flags = [*TINY, "--generations", 2, "--out", place / threads]
+        assert f"({threads} thread" in run(program, *flags, env={"OMP_NUM_THREADS": threads}).stderr
+    assert weights_of(place / "1") == weights_of(place / "3")
