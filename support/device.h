@@ -110,9 +110,24 @@ static _Thread_local alignas(64) char shared_memory[512 << 10];
 static _Thread_local struct { int x; } blockIdx;
 static const struct { int x; } threadIdx = {0}, blockDim = {1};
 
+// A page is only promised until it is written to. Writing is slow, so it waits for the next launch:
+// by then a run that is too large has been refused.
+typedef struct Promise {
+    struct Promise *next;
+    volatile char *memory;
+    size_t bytes;
+} Promise;
+static Promise *promised;
+
+static inline void claim_memory(void) {
+    for (; promised; promised = promised->next)
+        for (size_t i = 0; i < promised->bytes; i += 4096) promised->memory[i] |= 0;
+}
+
 #define LAUNCH(kernel, blocks, threads, bytes, ...)                                                \
     do {                                                                                           \
         assert((threads) > 0 && (size_t)(bytes) <= sizeof shared_memory);                          \
+        claim_memory();                                                                            \
         ON_EVERY_CORE(blocks, blockIdx.x = job; kernel(__VA_ARGS__));                              \
     } while (0)
 
@@ -136,11 +151,14 @@ static void open_device(void) {
 }
 
 // On a cache line, so that no vector straddles two. It is kept until the program ends.
-// A page is only ours once it has been written to.
 static void *try_allocate(size_t bytes) {
-    char *memory = (char *)calloc(bytes + 64, 1);
-    for (size_t i = 0; memory && i < bytes; i += 4096) ((volatile char *)memory)[i] = 0;
-    return memory ? memory + (-(uintptr_t)memory & 63) : NULL;
+    Promise *promise = (Promise *)calloc(sizeof(Promise) + 64 + bytes, 1);
+    if (!promise) return NULL;
+    char *memory = (char *)(promise + 1);
+    memory += -(uintptr_t)memory & 63;
+    *promise = (Promise){promised, memory, bytes};
+    promised = promise;
+    return memory;
 }
 static inline void clear(void *memory, size_t bytes) { memset(memory, 0, bytes); }
 static inline void wait_for_device(void) {}

@@ -33,7 +33,9 @@ int main(int argc, char **argv) {
     if (same(argv[1], "available")) printf("%zu\n", available_memory(argv[2]));
     if (same(argv[1], "teams")) print_teams();
     if (same(argv[1], "resident")) {
-        allocate(64 << 20, "");
+        int *there = ALLOCATE(int, 16 << 20, "");
+        printf("%.0f\n", number_after("/proc/self", "status", "VmRSS:", 0));
+        LAUNCH(count_visits, 1, 1, 0, there);
         printf("%.0f\n", number_after("/proc/self", "status", "VmRSS:", 0));
     }
     if (same(argv[1], "blocks")) {

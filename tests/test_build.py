@@ -179,10 +179,11 @@ def test_a_stalled_team_gives_way_to_one_thread_for_a_while():
     assert sizes == "2 1 2"
 
 
-def test_memory_is_taken_at_once():
+def test_memory_is_taken_at_the_first_launch():
     if sys.platform != "linux":
         raise Skip("no /proc")
-    assert int(machine("resident")) >= 64 << 10
+    before, after = map(int, machine("resident").split())
+    assert before < 64 << 10 <= after
 
 
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
