@@ -1,39 +1,36 @@
-// AlphaZero (Silver et al. 2018), in the order in which it runs:
+// AlphaZero (Silver et al. 2018). A network looks at a position, and guesses which moves are good
+// and who will win. A search looks ahead with the help of those guesses, and so makes better ones.
+// The network is trained to guess what the search found, which makes the next search better still.
 //
 //     trees       what a search remembers
+//     proofs      what it knows for certain
 //     rollouts    descend to a leaf, ask the network about it, and back its value up
 //     conclusion  a better policy than the network's, from what the rollouts found
-//     self-play   thousands of games each move by the policy that their search found, and record it
+//     searching   many trees at once; and then the same again, fused into one kernel
+//     self-play   thousands of games each move by their search, and record what it found
 //     training    the network learns to predict those policies, and how the games went
 //     the loop    play a move, train, repeat; now and then, meet an earlier network
 //
-// games.h has the rules and nn.h the network. commands/ has flags, files and the other commands.
-// docs/tour.md follows one position through all of it.
+// games.h has the rules, and nn.h the network and a paragraph on kernels. commands/ drives this
+// file through `think` and `advance`. docs/tour.md follows one position through all of it.
 //
-// A *ply* is one player's move. A *rollout*, or simulation, is one descent of a tree and one
-// evaluation by the network; a game of random moves is a *playout*. A move's *prior* is the
-// probability that the network gives it before any search: the softmax of raw scores, or *logits*.
+// A *ply* is one player's move. A *policy* gives each move a probability, and the network's own is
+// the *prior*. A *rollout*, or simulation, is one descent of a tree and one evaluation by the
+// network; a game of random moves is a *playout*. A *value* is the expected score, from 0 for a
+// loss to 1 for a win, of the player to move.
 //
-// The CUDA that this file needs: the *host* (the CPU) LAUNCHes a KERNEL on the card, as many
-// *blocks* of blockDim.x threads, numbered by blockIdx.x. Threads run in *warps* of 32 *lanes*,
-// which take every branch that any of them takes. Memory is a thread's few *registers*, a block's
-// small, fast *shared memory*, or slow *global memory*. An array stays in registers only if its
-// loops are UNROLLED(i, n); PARTLY_UNROLLED and ROLLED_FOR are loops too. A kernel may call DEVICE
-// and HOST_DEVICE functions.
-//
-// A block owns up to 128 *rows* (games, or samples) and a *tile* in shared memory. A thread writes
-// a position into its row of the tile, and `forward` turns every row into the network's outputs.
-// A TILED_KERNEL is compiled for each number of rows. The file is also plain C: then a block has
-// one thread, which takes the rows in turn.
-//
-// The sign convention: a value is the expected score, from 0 for a loss to 1 for a win, of the
-// player to move. So a move is worth 1 - the value of the position that it leads to.
+// UNROLLED(i, n), PARTLY_UNROLLED(i, n) and ROLLED(i, n) are all for (int i = 0; i < n; i++), with
+// a hint for a GPU's compiler.
 #include "games.h"
 #include "nn.h"
-#include "commands/flags.h" // `settings`, from the command line
+#include "kernels/ladder.h" // nn.h again, fast
 
-static_assert(MOVES <= 255, "a game may have at most 255 moves");
-static_assert(INPUTS <= 767, "a game may have at most 767 inputs");
+// One player's value, as another sees it.
+HOST_DEVICE float seen_by(int viewer, int owner, float value) {
+    return viewer == owner ? value : 1 - value;
+}
+
+HOST_DEVICE float value_of(int result) { return result == WIN ? 1 : result == DRAW ? 0.5F : 0; }
 
 // ==== Trees =====================================================================================
 // Each rollout adds at most one node, so rollout r owns node r, used or not, and the root is node
@@ -41,18 +38,63 @@ static_assert(INPUTS <= 767, "a game may have at most 767 inputs");
 //
 //     node --child--> c1 --sibling--> c2 --sibling--> 0
 
+enum { MAX_ROLLOUTS = 65535, MAX_LEAVES = 255 };
 enum { ONE = 65535 }; // probabilities are stored in 16 bits, as multiples of 1 / ONE
 HOST_DEVICE float fraction(int stored) { return (float)stored * (1.0F / ONE); }
 
 typedef struct {
-    alignas(16) float value; // the mean of all the evaluations at or below this node
-    uint16_t visits;
-    uint16_t child, sibling;
-    uint16_t prior, next_prior; // of `move` and of `next_move`; the second is 0 if there is none
-    uint8_t move, next_move;    // the move that leads here, and the likeliest one not yet visited
+    uint8_t result; // an Outcome for the player to move; OPEN until one is proven
+    uint8_t plies;  // the winner needs no more than this many, of both players together
+} Proof;
+
+typedef struct {
+    alignas(8) float value; // the mean of all the evaluations at or below this node
+    uint16_t visits, prior; // the prior is that of `move`
+    uint16_t sibling;
+    uint8_t mover, pending; // who moves here, and the rollouts that are still on their way
+    Proof proof;
+    Move move; // that leads here
+    uint16_t parent, child;
+    Move next_move;      // the likeliest move not yet visited,
+    uint16_t next_prior; // and its prior; or 0 if there is none
 } Node;
 
-HOST_DEVICE float move_value(Node child) { return 1 - child.value; }
+// The priors of a node's unvisited moves, with 0 for all other moves, in chunks that a GPU can load
+// at once.
+enum { CHUNK = 8, CHUNKS = CEIL_DIV(MOVES, CHUNK) };
+typedef struct {
+    alignas(16) uint16_t prior[CHUNK];
+} Chunk;
+
+typedef struct {
+    Position position;
+    float first_value; // the network's own
+    int choice;        // the move that the search would play
+} Root;
+
+// What is settled about one of the root's moves before the search begins.
+typedef struct {
+    float log_noise, gumbel; // random numbers, for add_noise and gumbel_move
+    Proof proof;             // from looking ahead, for the player at the root
+    int threats;             // the ways in which the next player could then win at once
+} Foresight;
+
+typedef struct {
+    Root *root;
+    Node *nodes;          // (rollouts)
+    Chunk *unvisited;     // (rollouts, CHUNKS)
+    Foresight *foresight; // (MOVES), or NULL if the search needs none
+    Node *near;           // only in fused_search: the first `near_count` nodes, `stride` apart
+    int near_count, stride;
+} Tree;
+
+HOST_DEVICE Node *node_at(Tree tree, int n) {
+    return n < tree.near_count ? tree.near + n * tree.stride : tree.nodes + n;
+}
+
+HOST_DEVICE uint16_t *unvisited_prior(Tree tree, int n, int move) {
+    return &tree.unvisited[n * CHUNKS + move / CHUNK].prior[move % CHUNK];
+}
 
 // Call it with each unvisited move, and the likeliest becomes the next.
 HOST_DEVICE void propose(Node *node, int move, int prior) {
@@ -61,38 +103,9 @@ HOST_DEVICE void propose(Node *node, int move, int prior) {
     node->next_prior = prior;
 }
 
-// The priors of a node's unvisited moves; 0 for all other moves. They are bulky and seldom read, so
-// they stay in global memory, in chunks of one 16-byte load.
-enum { CHUNK = 8, CHUNKS = CEIL_DIV(MOVES, CHUNK) };
-typedef struct {
-    alignas(16) uint16_t prior[CHUNK];
-} Chunk;
-
-// As many nodes as fit are in shared memory. Those are the oldest, and so the most visited. The
-// trees of a block interleave, node by node, so that the lanes of a warp read from different
-// *banks*, the 32 parts of shared memory that can answer at once.
-typedef struct {
-    Node *shared, *global; // (shared_nodes) and (rollouts), `stride` apart
-    int shared_nodes, stride;
-    Chunk *unvisited; // (rollouts, CHUNKS)
-} Tree;
-
-HOST_DEVICE Node *node_at(Tree tree, int n) {
-    return (n < tree.shared_nodes ? tree.shared : tree.global) + n * tree.stride;
-}
-
-HOST_DEVICE uint16_t *unvisited_prior(Tree tree, int n, int move) {
-    return &tree.unvisited[n * CHUNKS + move / CHUNK].prior[move % CHUNK];
-}
-
-// Makes node `fresh` the first child of node n, by n's next move.
-HOST_DEVICE void add_child(Tree tree, int n, int fresh) {
+HOST_DEVICE void find_next_move(Tree tree, int n) {
     Node node = *node_at(tree, n);
-    *node_at(tree, fresh) =
-        (Node){.sibling = node.child, .prior = node.next_prior, .move = node.next_move};
-    node.child = fresh;
-    *unvisited_prior(tree, n, node.next_move) = 0;
-    node.next_prior = 0; // to find the likeliest of those that are left
+    node.next_prior = 0;
     PARTLY_UNROLLED(c, CHUNKS) {
         Chunk chunk = tree.unvisited[n * CHUNKS + c];
         UNROLLED(i, CHUNK) propose(&node, c * CHUNK + i, chunk.prior[i]);
@@ -100,32 +113,108 @@ HOST_DEVICE void add_child(Tree tree, int n, int fresh) {
     *node_at(tree, n) = node;
 }
 
-// ==== Rollouts ==================================================================================
-// A search is so many rollouts of descend, expand and back_up. It needs no random numbers.
+// The child that a move leads to, or 0.
+HOST_DEVICE int child_by_move(Tree tree, int n, int move) {
+    int c = node_at(tree, n)->child;
+    while (c && node_at(tree, c)->move != move) c = node_at(tree, c)->sibling;
+    return c;
+}
 
+// Makes node `fresh` the first child of node n.
+HOST_DEVICE void add_child(Tree tree, int n, int fresh, int move, int prior, int mover) {
+    Node *node = node_at(tree, n);
+    *node_at(tree, fresh) = (Node){.prior = (uint16_t)prior,
+                                   .sibling = node->child,
+                                   .mover = (uint8_t)mover,
+                                   .move = (Move)move,
+                                   .parent = (uint16_t)n};
+    node->child = fresh;
+    *unvisited_prior(tree, n, move) = 0;
+    find_next_move(tree, n);
+}
+
+// ==== Proofs ====================================================================================
+// The end of a game is no estimate. A position is won if any move wins, and otherwise is proven
+// once all its moves are (Winands et al. 2008, "Monte-Carlo Tree Search Solver").
+
+// A position's proof, as that of the move which leads to it.
+HOST_DEVICE Proof one_ply_earlier(Proof proof, int mover_before, int mover_after) {
+    if (mover_before != mover_after && proof.result != OPEN)
+        proof.result = WIN + LOSS - proof.result;
+    proof.plies += proof.plies < 255;
+    return proof;
+}
+
+// Quick wins come first and quick losses last. Between a draw and an open game, values must decide.
+HOST_DEVICE int merit(Proof move) {
+    return move.result == WIN ? 256 - move.plies : move.result == LOSS ? move.plies - 256 : 0;
+}
+
+// Folds one more move into the best so far, which starts as NO_MOVE.
+#define NO_MOVE ((Proof){LOSS, 0})
+HOST_DEVICE Proof better(Proof best, Proof move) {
+    if (merit(move) == merit(best) && move.result == OPEN) return move; // it may beat the draw
+    return merit(move) > merit(best) ? move : best;
+}
+
+HOST_DEVICE Proof prove(Tree tree, Node node) {
+    Proof best = node.next_prior ? (Proof){OPEN, 0} : NO_MOVE;
+    for (int c = node.child; c; c = node_at(tree, c)->sibling) {
+        Node child = *node_at(tree, c);
+        best = better(best, one_ply_earlier(child.proof, node.mover, child.mover));
+    }
+    return best;
+}
+
+// A tree meets a move only when its prior calls for it, so it can overlook a win. Outside self-play
+// there is time to *look ahead*: to try every move, without the network.
+HOST_DEVICE int count_wins_at_once(Position p) {
+    int wins = 0;
+    for (Bits left = legal_moves(p); any(left); left = without(left, only(last(left)))) {
+        Position next = play(p, last(left));
+        wins += outcome(next) == (mover(next) == mover(p) ? WIN : LOSS);
+    }
+    return wins;
+}
+
+HOST_DEVICE Proof look_one_ply(Position p) {
+    Outcome result = outcome(p);
+    return result == OPEN && count_wins_at_once(p) ? (Proof){WIN, 1} : (Proof){(uint8_t)result, 0};
+}
+
+// It stops at the first move that is not lost, which is nearly always the first.
+HOST_DEVICE Proof look_two_plies(Position p) {
+    Proof best = look_one_ply(p);
+    if (best.result != OPEN) return best;
+    best = NO_MOVE;
+    for (Bits left = legal_moves(p); any(left); left = without(left, only(last(left)))) {
+        Position next = play(p, last(left));
+        best = better(best, one_ply_earlier(look_one_ply(next), mover(p), mover(next)));
+        if (best.result == OPEN) break;
+    }
+    return best;
+}
+
+// ==== Rollouts ==================================================================================
+
+typedef enum { REGULARISED, BY_VISITS, GUMBEL } Method;
 typedef enum { BY_NET, BY_PLAYOUT, BY_NOTHING } Evaluation; // the last is for timing the search
 
 typedef struct {
-    Evaluation evaluation; // of leaves
-    Net net;
     int rollouts;
-    float cpuct, noise;   // for choose_child and expand
-    bool by_visits;       // for conclude
-    int opening, sampled; // the rest is for self-play: choose_move,
-    float td_lambda;      // update_targets,
-    float restart;        // new_game,
-    float resign;         // and finish_turn
-} Player;
-
-typedef struct {
-    Position position;
-    int node, depth;
-} Leaf;
-
-typedef struct {
-    int child;  // 0 for none: then it is the turn of the node's next move, if it has one
-    int before; // the sibling before that child, if any
-} Choice;
+    float seconds;          // if above 0, it stops then, or at `rollouts`, whichever is sooner
+    int leaves;             // the most that a tree sends to the network at once
+    Method method;          // for conclude
+    float cpuct;            // for choose_child,
+    bool unvisited_lose;    // as is this
+    float noise, dirichlet; // for add_noise
+    float temperature;      // for draw_move and gumbel_move
+    bool proofs, look_ahead;
+    Evaluation evaluation;
+    bool global_pools; // for fused_search
+    uint64_t seed;
+    int64_t moment; // searches at different moments draw different random numbers
+} Search;
 
 // AlphaZero's rule, *PUCT*, chooses the move with the highest
 //
@@ -133,65 +222,93 @@ typedef struct {
 //
 // where q is the move's value so far, p its prior, n its visits and N the node's. An unvisited move
 // is taken to be worth what the node itself is, so only the likeliest of those can be the highest.
-HOST_DEVICE Choice choose_child(Tree tree, Node node, float cpuct) {
-    float curiosity = cpuct * sqrtf(node.visits);
-    float best = node.next_prior ? node.value + curiosity * fraction(node.next_prior) : -1;
-    Choice choice = {0, 0}; // the next move, if any; else any child beats the -1 above
-    for (Choice c = {node.child, 0}; c.child;) {
-        Node child = *node_at(tree, c.child);
-        float score = move_value(child) + curiosity * fraction(child.prior) / (1.0F + child.visits);
+// Rollouts that are still pending count as visits, and a child that has no value yet as a loss.
+// That *virtual loss* sends a batch of rollouts to different leaves.
+HOST_DEVICE float unvisited_value(Search search, Node node) {
+    return search.unvisited_lose ? 0 : node.value;
+}
+
+HOST_DEVICE float move_value(Node node, Node child) {
+    return child.visits ? seen_by(node.mover, child.mover, child.value) : 0;
+}
+
+HOST_DEVICE float curiosity(Search search, int node_visits, int prior, int visits) {
+    return search.cpuct * sqrtf((float)node_visits) * fraction(prior) / (float)(1 + visits);
+}
+
+// Returns 0 for the node's next move, or if there is no move at all.
+HOST_DEVICE int choose_child(Tree tree, Search search, Node node) {
+    int visits = node.visits + node.pending;
+    float best = unvisited_value(search, node) + curiosity(search, visits, node.next_prior, 0);
+    if (!node.next_prior) best = -2;
+    int choice = 0;
+    for (int c = node.child; c;) {
+        Node child = *node_at(tree, c);
+        float score = move_value(node, child) +
+                      curiosity(search, visits, child.prior, child.visits + child.pending);
+        if (child.proof.result == (child.mover == node.mover ? LOSS : WIN)) score = -1;
         if (score > best) choice = c;
         best = MAX(best, score);
-        c = (Choice){child.sibling, c.child};
+        c = child.sibling;
     }
     return choice;
 }
 
-// Walks down from the root until it makes a new node or meets the end of the game. Each node on the
-// way moves to the front of its siblings, so the path is the chain of first children and need not
-// be stored.
-HOST_DEVICE Leaf descend(Tree tree, Position root, int rollout, float cpuct) {
-    if (rollout == 0) *node_at(tree, 0) = (Node){0};
-    Leaf leaf = {root, 0, 0};
-    for (;;) {
-        Node *node = node_at(tree, leaf.node);
-        Choice choice = choose_child(tree, *node, cpuct);
-        if (!choice.child) break;
-        Node *child = node_at(tree, choice.child);
-        if (choice.before) {
-            node_at(tree, choice.before)->sibling = child->sibling;
-            child->sibling = node->child;
-            node->child = choice.child;
+// Walks down from the root until it makes a new node, or can go no further: at a proof, at the end
+// of the game, or at a node that still waits for its priors. Returns that *leaf*, and leaves its
+// position in *p. The first move is `forced`, unless that is -1.
+HOST_DEVICE int descend(Tree tree, Search search, int rollout, int forced, Position *p) {
+    *p = tree.root->position;
+    if (rollout == 0) *node_at(tree, 0) = (Node){.mover = (uint8_t)mover(*p)};
+    for (int n = 0;; forced = -1) {
+        Node node = *node_at(tree, n);
+        node_at(tree, n)->pending = node.pending + 1;
+        if (n && node.proof.result != OPEN) return n;
+        int c = forced < 0 ? choose_child(tree, search, node) : child_by_move(tree, n, forced);
+        if (!c && !node.next_prior) return n;
+        int move = c ? node_at(tree, c)->move : forced < 0 ? node.next_move : forced;
+        *p = play(*p, move);
+        if (!c) {
+            int prior = forced < 0 ? node.next_prior : *unvisited_prior(tree, n, move);
+            add_child(tree, n, rollout, move, prior, mover(*p));
+            node_at(tree, rollout)->pending = 1;
+            return rollout;
         }
-        leaf = (Leaf){play(leaf.position, child->move), choice.child, leaf.depth + 1};
+        n = c;
     }
-    // With no move to try, the game is over here, or else this is the root and has no priors yet.
-    if (!node_at(tree, leaf.node)->next_prior) return leaf;
-    add_child(tree, leaf.node, rollout);
-    return (Leaf){play(leaf.position, node_at(tree, rollout)->move), rollout, leaf.depth + 1};
 }
 
-// The network leaves its outputs in the tile: a logit for each move, and one for the value.
-DEVICE float output(Tile tile, int row, int i) { return (float)*tile_at(tile, i, row); }
+// What the network said of one position. In fused_search that is a row of a Tile.
+typedef struct {
+    const float *plain; // (OUTPUTS), or NULL
+    Tile tile;
+    int row;
+} Outputs;
+
+HOST_DEVICE float output(Outputs o, int i) {
+    return o.tile.rows ? (float)*tile_at(o.tile, i, o.row) : o.plain[MIN(i, OUTPUTS - 1)];
+}
+
 HOST_DEVICE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
 
 // The logits of the moves in chunk c, with the illegal ones too low to matter.
 #define ILLEGAL (-1e30F)
-DEVICE void read_logits(Tile tile, int row, Bits legal, int c, float logits[CHUNK]) {
+HOST_DEVICE void read_logits(Outputs o, Bits legal, int c, float logits[CHUNK]) {
     UNROLLED(i, CHUNK) {
-        float logit = output(tile, row, c * CHUNK + i);
+        float logit = output(o, c * CHUNK + i);
         logits[i] = byte_of(legal, c) >> i & 1 ? logit : ILLEGAL;
     }
 }
 
-// The softmax over legal moves is exp(logit - log_sum_exp). The sum is kept relative to the highest
-// logit so far, so that it cannot overflow.
-DEVICE float log_sum_exp(Tile tile, int row, Bits legal) {
+// The *softmax* turns logits into probabilities: exp(logit) over the sum of that for the legal
+// moves, which is exp(logit - log_sum_exp). The sum is kept relative to the highest logit so far,
+// so that it cannot overflow.
+HOST_DEVICE float log_sum_exp(Outputs o, Bits legal) {
     float top = ILLEGAL;
     float sum = 0;
-    ROLLED_FOR(int c = 0; c < CHUNKS; c++) {
+    ROLLED(c, CHUNKS) {
         float logits[CHUNK];
-        read_logits(tile, row, legal, c, logits);
+        read_logits(o, legal, c, logits);
         float before = top;
         UNROLLED(i, CHUNK) top = MAX(top, logits[i]);
         sum *= expf(before - top);
@@ -200,28 +317,20 @@ DEVICE float log_sum_exp(Tile tile, int row, Bits legal) {
     return top + logf(sum);
 }
 
-// Gives node n its priors: (1 - noise) softmax(logits) + noise / legal moves. Each legal move gets
-// 1 / ONE, and a share of the rest: `due` is what the moves so far are owed, `given` what they have
-// had, and the last takes what remains. Returns false if the logits are not numbers.
-DEVICE bool expand(Tree tree, int n, Bits legal, Tile tile, int row, float noise) {
+// A legal move's prior is never 0, and a NaN does no harm.
+HOST_DEVICE int stored_prior(float p) { return p < 1 ? MAX(1, (int)(p * ONE + 0.5F)) : ONE; }
+
+// Gives node n its priors. Returns false if the logits are not numbers.
+HOST_DEVICE bool expand(Tree tree, int n, Bits legal, Outputs o) {
     Node node = *node_at(tree, n);
-    int moves = count(legal);
-    int moves_left = moves;
-    int given = 0;
-    float normaliser = log_sum_exp(tile, row, legal);
-    float total = 0;
-    ROLLED_FOR(int c = 0; c < CHUNKS; c++) {
+    float normaliser = log_sum_exp(o, legal);
+    ROLLED(c, CHUNKS) {
         Chunk chunk;
         float logits[CHUNK];
-        read_logits(tile, row, legal, c, logits);
+        read_logits(o, legal, c, logits);
         UNROLLED(i, CHUNK) {
-            int allowed = byte_of(legal, c) >> i & 1;
-            moves_left -= allowed;
-            total +=
-                (1 - noise) * expf(logits[i] - normaliser) + (allowed ? noise / (float)moves : 0);
-            int due = (int)((moves_left && total < 1 ? total : 1) * (float)(ONE - moves));
-            chunk.prior[i] = allowed ? 1 + due - given : 0;
-            given = allowed ? due : given;
+            int prior = stored_prior(expf(logits[i] - normaliser));
+            chunk.prior[i] = byte_of(legal, c) >> i & 1 ? prior : 0;
             propose(&node, c * CHUNK + i, chunk.prior[i]);
         }
         tree.unvisited[n * CHUNKS + c] = chunk;
@@ -230,19 +339,27 @@ DEVICE bool expand(Tree tree, int n, Bits legal, Tile tile, int row, float noise
     return is_finite(normaliser);
 }
 
-// Adds the leaf's value to the mean of each node on the path, for that node's player.
-HOST_DEVICE void back_up(Tree tree, int depth, float value) {
-    for (int n = 0; depth >= 0; depth--) {
-        Node node = *node_at(tree, n);
-        node.visits++;
-        node.value += ((depth % 2 ? 1 - value : value) - node.value) / (float)node.visits;
-        *node_at(tree, n) = node;
-        n = node.child;
+// The root's priors become (1 - noise) p + noise share. The shares are even or, as in the paper, a
+// draw from a Dirichlet distribution: a Gamma number for each legal move, divided by their sum.
+HOST_DEVICE void add_noise(Tree tree, Search search, Bits legal) {
+    float top = ILLEGAL;
+    float sum = search.dirichlet > 0 ? 0 : (float)count(legal);
+    for (int a = 0; a < MOVES && search.dirichlet > 0; a++)
+        if (has(legal, a)) top = MAX(top, tree.foresight[a].log_noise);
+    for (int a = 0; a < MOVES && search.dirichlet > 0; a++)
+        if (has(legal, a)) sum += expf(tree.foresight[a].log_noise - top);
+    ROLLED(c, CHUNKS) {
+        Chunk chunk = tree.unvisited[c];
+        UNROLLED(i, CHUNK) {
+            if (!chunk.prior[i]) continue;
+            float share =
+                search.dirichlet > 0 ? expf(tree.foresight[c * CHUNK + i].log_noise - top) : 1;
+            chunk.prior[i] = stored_prior((1 - search.noise) * fraction(chunk.prior[i]) +
+                                          search.noise * share / sum);
+        }
+        tree.unvisited[c] = chunk;
     }
-}
-
-HOST_DEVICE float outcome_value(Outcome result) {
-    return result == WIN ? 1 : result == DRAW ? 0.5F : 0;
+    find_next_move(tree, 0);
 }
 
 HOST_DEVICE int random_move(Bits moves, Random *random) {
@@ -253,11 +370,47 @@ HOST_DEVICE int random_move(Bits moves, Random *random) {
 
 // What tree search used before networks: play at random to the end. It is our yardstick.
 HOST_DEVICE float playout(Position p, Random *random) {
-    int plies = 0;
+    int first = mover(p);
     Outcome result;
-    for (; (result = outcome(p)) == OPEN && plies < MAX_PLIES; plies++)
+    while ((result = outcome(p)) == OPEN && p.ply < MAX_PLIES)
         p = play(p, random_move(PLAYOUT_MOVES(p), random));
-    return plies % 2 ? 1 - outcome_value(result) : outcome_value(result);
+    return seen_by(first, mover(p), value_of(result));
+}
+
+// Returns the value of leaf n, or -1 if the network's numbers have overflowed. Unless the result
+// there is known, it also expands the leaf.
+HOST_DEVICE float evaluate(Tree tree, Search search, int n, Position p, Outputs o, Random *random) {
+    Node *leaf = node_at(tree, n);
+    Proof proof = leaf->proof;
+    if (n && proof.result == OPEN) {
+        proof = search.look_ahead ? look_one_ply(p) : (Proof){(uint8_t)outcome(p), 0};
+        if (search.look_ahead && leaf->parent == 0) proof = look_two_plies(p);
+        if (search.proofs) leaf->proof = proof;
+    }
+    if (n && proof.result != OPEN) return value_of(proof.result);
+    Bits legal = legal_moves(p);
+    bool sound = expand(tree, n, legal, o) && is_finite(output(o, VALUE_OUTPUT));
+    float value =
+        search.evaluation == BY_PLAYOUT ? playout(p, random) : sigmoid(output(o, VALUE_OUTPUT));
+    if (n == 0) tree.root->first_value = value;
+    if (n == 0 && search.noise > 0) add_noise(tree, search, legal);
+    return sound ? value : -1;
+}
+
+// Adds the leaf's value to the mean of each node above it. A proven child may prove its parent.
+HOST_DEVICE void back_up(Tree tree, int n, float value) {
+    int owner = node_at(tree, n)->mover;
+    for (bool proven_below = false;; n = node_at(tree, n)->parent) {
+        Node node = *node_at(tree, n);
+        if (proven_below) node.proof = prove(tree, node);
+        proven_below = node.proof.result != OPEN;
+        node.pending--;
+        node.visits++;
+        node.value += (seen_by(node.mover, owner, value) - node.value) / (float)node.visits;
+        if (proven_below) node.value = value_of(node.proof.result);
+        *node_at(tree, n) = node;
+        if (n == 0) return;
+    }
 }
 
 // ==== The conclusion ============================================================================
@@ -270,77 +423,427 @@ typedef struct {
     uint16_t policy[MOVES]; // out of ONE
 } Sample;
 
-// The regularised policy of Grill et al. 2020 (arXiv 2007.12509):
-//
-//     pi(a) = lambda p(a) / (alpha - q(a))        lambda = cpuct sqrt(N) / (legal moves + N)
-//
-// where alpha is whatever makes pi sum to 1. PUCT's visits tend towards it, but react slowly when a
-// value changes, so after few rollouts it is the better guide. alpha lies a `gap` above the best q.
-// At a gap of lambda the sum is at most 1; at lambda / ONE the best move alone brings it to 1. We
-// bisect between those on a log scale, where 12 steps find the gap to 0.3%.
-HOST_DEVICE void regularise(float pi[MOVES], const float p[MOVES], const float q[MOVES],
-                            float lambda) {
-    float best = 0;
-    PARTLY_UNROLLED(a, MOVES) best = MAX(best, q[a]);
-    float low = lambda / ONE;
-    float high = lambda;
-    ROLLED_FOR(int step = 0; step < 12; step++) {
-        float gap = sqrtf(low * high);
-        float sum = 0;
-        PARTLY_UNROLLED(a, MOVES) sum += pi[a] = lambda * p[a] / (best - q[a] + gap);
-        if (sum > 1)
-            low = gap;
-        else
-            high = gap;
-    }
-}
+// The root's moves side by side. An illegal move has a prior of 0.
+typedef struct {
+    float p[MOVES], q[MOVES], n[MOVES];
+    Proof proof[MOVES];
+} Survey;
 
-// The improved policy is the regularised one or, as in the paper, the share of the visits (with a
-// trace of the prior, which breaks ties). The value is that of playing by it.
-HOST_DEVICE void conclude(Tree tree, Player player, Sample *sample) {
-    const float trace = 0.01F; // well under one visit
+HOST_DEVICE void survey(Tree tree, Search search, Survey *s) {
     Node root = *node_at(tree, 0);
-    float p[MOVES];
-    float q[MOVES];  // 0 for illegal moves, so that none of them is the best
-    float pi[MOVES]; // the visits, until `regularise` replaces them
     PARTLY_UNROLLED(a, MOVES) {
-        p[a] = fraction(*unvisited_prior(tree, 0, a));
-        q[a] = p[a] > 0 ? root.value : 0;
-        pi[a] = trace * p[a];
+        s->p[a] = fraction(*unvisited_prior(tree, 0, a));
+        s->q[a] = unvisited_value(search, root);
+        s->n[a] = 0;
+        s->proof[a] = search.look_ahead ? tree.foresight[a].proof : (Proof){OPEN, 0};
     }
     for (int c = root.child; c; c = node_at(tree, c)->sibling) {
         Node child = *node_at(tree, c);
-        p[child.move] = fraction(child.prior);
-        q[child.move] = move_value(child);
-        pi[child.move] = (float)child.visits + trace * p[child.move];
+        s->p[child.move] = fraction(child.prior);
+        s->q[child.move] = move_value(root, child);
+        s->n[child.move] = (float)(child.visits + child.pending);
+        s->proof[child.move] = one_ply_earlier(child.proof, root.mover, child.mover);
     }
-    int moves = 0;
-    PARTLY_UNROLLED(a, MOVES) moves += p[a] > 0;
-    float lambda = player.cpuct * sqrtf(root.visits) / (float)(moves + root.visits);
-    if (!player.by_visits) regularise(pi, p, q, MAX(lambda, 1e-6F)); // cpuct 0 would give 0 / 0
-
-    float sum = 0;
-    float value = 0;
-    PARTLY_UNROLLED(a, MOVES) sum += pi[a];
-    PARTLY_UNROLLED(a, MOVES) {
-        sample->policy[a] = (uint16_t)rintf(pi[a] / sum * ONE);
-        value += pi[a] / sum * q[a];
-    }
-    sample->value = MIN(value, 1);
+    PARTLY_UNROLLED(a, MOVES)
+        if (s->proof[a].result != OPEN) s->q[a] = value_of(s->proof[a].result);
 }
 
-HOST_DEVICE int best_move(const Sample *sample) {
-    int best = 0;
-    for (int move = 1; move < MOVES; move++)
-        if (sample->policy[move] > sample->policy[best]) best = move;
+// Strikes out every move that is proven worse than another. When all lose at once, it still blocks
+// what it can.
+HOST_DEVICE int standing(Tree tree, Search search, const Survey *s, int a) {
+    return merit(s->proof[a]) * MOVES -
+           (search.look_ahead && s->proof[a].result == LOSS ? tree.foresight[a].threats : 0);
+}
+
+HOST_DEVICE void strike_out(Tree tree, Search search, Survey *s) {
+    int best = INT32_MIN;
+    PARTLY_UNROLLED(a, MOVES)
+        if (s->p[a] > 0) best = MAX(best, standing(tree, search, s, a));
+    PARTLY_UNROLLED(a, MOVES)
+        if (standing(tree, search, s, a) < best) s->p[a] = 0;
+}
+
+// The regularised policy of Grill et al. 2020 (arXiv 2007.12509), where `trust` is their lambda:
+//
+//     pi(a) = trust p(a) / (alpha - q(a))        trust = cpuct sqrt(N) / (legal moves + N)
+//
+// alpha is whatever makes pi sum to 1. PUCT's visits tend towards pi, but react slowly when a value
+// changes, so after few rollouts it is the better guide. alpha lies a `gap` above the best q. At a
+// gap of `trust` the sum is at most 1; at trust / ONE the best move alone brings it to 1. We bisect
+// between those on a log scale, where 12 rounds find the gap to 0.3%.
+HOST_DEVICE void regularise(float pi[MOVES], const Survey *s, float trust) {
+    float best = 0;
+    PARTLY_UNROLLED(a, MOVES) best = MAX(best, s->p[a] > 0 ? s->q[a] : 0);
+    float low = trust / ONE;
+    float high = trust;
+    ROLLED(round, 12) {
+        float gap = sqrtf(low * high);
+        float sum = 0;
+        PARTLY_UNROLLED(a, MOVES) sum += pi[a] = trust * s->p[a] / (MAX(best - s->q[a], 0) + gap);
+        *(sum > 1 ? &low : &high) = gap;
+    }
+}
+
+// Gumbel search (Danihelka et al. 2022, "Policy improvement by planning with Gumbel") ranks the
+// root's moves by log p(a) + sigma(a). sigma is the move's value, stretched to fill [0, 1] and
+// scaled up with the visits. An unvisited move borrows a mean of the others' values and the
+// network's own.
+HOST_DEVICE void gumbel_logits(float logits[MOVES], Survey *s, float first_value) {
+    float visits = 0;
+    float most = 0;
+    float mass = 1e-30F;
+    float mean = 0;
+    for (int a = 0; a < MOVES; a++) {
+        visits += s->n[a];
+        most = MAX(most, s->n[a]);
+        mass += s->n[a] > 0 ? s->p[a] : 0;
+        mean += s->n[a] > 0 ? s->p[a] * s->q[a] : 0;
+    }
+    float low = 1;
+    float high = 0;
+    for (int a = 0; a < MOVES; a++) {
+        if (s->n[a] == 0) s->q[a] = (first_value + visits * mean / mass) / (1 + visits);
+        low = MIN(low, s->q[a]);
+        high = MAX(high, s->q[a]);
+    }
+    float scale = 0.1F * (50 + most) / MAX(high - low, 1e-6F); // the constants of DeepMind's mctx
+    for (int a = 0; a < MOVES; a++)
+        logits[a] = s->p[a] > 0 ? logf(s->p[a]) + scale * (s->q[a] - high) : ILLEGAL;
+}
+
+// The best of the moves that have just so many visits. Adding Gumbel numbers to logits and taking
+// the highest is a way to draw from their softmax.
+HOST_DEVICE int gumbel_best(Tree tree, const Survey *s, const float logits[MOVES], float visits) {
+    int best = -1;
+    for (int a = 0; a < MOVES; a++)
+        if (s->p[a] > 0 && s->n[a] == visits &&
+            (best < 0 ||
+             logits[a] + tree.foresight[a].gumbel > logits[best] + tree.foresight[best].gumbel))
+            best = a;
     return best;
 }
 
+// *Sequential halving*: the best 16 moves share the first part of the rollouts equally, the best 8
+// of them the next, and so on. Returns the first move of this rollout.
+HOST_DEVICE int gumbel_move(Tree tree, Search search, int rollout) {
+    int left = MIN(16, count(legal_moves(tree.root->position)));
+    if (rollout == 0 || left == 1) return -1;
+    int rounds = highest_one(2 * left - 1);
+    int visits = 0;
+    for (rollout--;; left = MAX(2, left / 2)) {
+        int each = MAX(1, (search.rollouts - 1) / (rounds * left));
+        if (rollout < each * left) break;
+        rollout -= each * left;
+        visits += each;
+    }
+    Survey s;
+    float logits[MOVES];
+    survey(tree, search, &s);
+    gumbel_logits(logits, &s, tree.root->first_value);
+    return gumbel_best(tree, &s, logits, (float)(visits + rollout / left));
+}
+
+// The *improved policy* is the regularised one, Gumbel's, or as in the paper, the share of the
+// visits (with a trace of the prior, which breaks ties). The value is that of playing by it.
+HOST_DEVICE void conclude(Tree tree, Search search, Sample *sample) {
+    Survey s;
+    float pi[MOVES];
+    survey(tree, search, &s);
+    if (search.method == GUMBEL) gumbel_logits(pi, &s, tree.root->first_value);
+    strike_out(tree, search, &s);
+    int choice = -1;
+    if (search.method == GUMBEL) {
+        float most = 0;
+        float top = ILLEGAL;
+        for (int a = 0; a < MOVES; a++) most = s.p[a] > 0 ? MAX(most, s.n[a]) : most;
+        for (int a = 0; a < MOVES; a++) top = s.p[a] > 0 ? MAX(top, pi[a]) : top;
+        choice = gumbel_best(tree, &s, pi, most);
+        for (int a = 0; a < MOVES; a++) pi[a] = s.p[a] > 0 ? expf(pi[a] - top) : 0;
+    } else if (search.method == BY_VISITS) {
+        PARTLY_UNROLLED(a, MOVES) pi[a] = s.p[a] > 0 ? s.n[a] + 0.01F * s.p[a] : 0;
+    } else {
+        float visits = node_at(tree, 0)->visits;
+        float trust =
+            search.cpuct * sqrtf(visits) / (count(legal_moves(tree.root->position)) + visits);
+        regularise(pi, &s, MAX(trust, 1e-6F)); // cpuct 0 would give 0 / 0
+    }
+
+    float sum = 0;
+    float value = 0;
+    int likeliest = 0;
+    PARTLY_UNROLLED(a, MOVES) sum += pi[a];
+    PARTLY_UNROLLED(a, MOVES) {
+        sample->policy[a] = (uint16_t)rintf(pi[a] / sum * ONE);
+        value += pi[a] / sum * (s.proof[a].result == OPEN ? s.q[a] : value_of(s.proof[a].result));
+        if (pi[a] > pi[likeliest]) likeliest = a;
+    }
+    sample->position = tree.root->position;
+    sample->target = sample->value = MIN(value, 1);
+    tree.root->choice = choice < 0 ? likeliest : choice;
+}
+
+// ==== Searching =================================================================================
+// A network is fast only on many positions at once. So many trees are searched side by side, in
+// *waves*: each tree descends to a leaf or a few, the network evaluates them all, and each backs
+// up.
+
+typedef struct {
+    int count, nodes_each;
+    bool on_host;         // one tree is a job for one thread, and the host's are faster
+    Root *roots;          // (count)
+    Node *nodes;          // (count, nodes_each)
+    Chunk *unvisited;     // (count, nodes_each, CHUNKS)
+    Foresight *foresight; // (count, MOVES), or NULL
+    int *leaves;          // (count, leaves): the nodes that wait for the network,
+    Position *positions;  // their positions,
+    float *outputs;       // and its OUTPUTS for each. They stay 0 where there is no network
+    int *overflow;        // (1): set when those are not numbers
+} Forest;
+
+typedef struct {
+    Search search;
+    Net net;
+    Forest forest;
+    Pass pass;
+    Sample *samples; // (forest.count), for `think`
+} Player;
+
+// A leaf is chosen without what the others in its wave will find, so a wave stays small beside the
+// tree so far.
+static int wave_size(Search search, int done) {
+    return MIN(MIN(search.leaves, 1 + done / 16), search.rollouts - done);
+}
+
+// For that many positions at once. Without a network, pass an empty one.
+static Player new_player(Net net, Search search, int count) {
+    const char *flags = "--games or --rollouts";
+    size_t nodes = (size_t)count * search.rollouts;
+    size_t leaves = (size_t)count * MIN(search.leaves, 1 + search.rollouts / 16);
+    bool host = count == 1;
+    Forest f = {count, search.rollouts, host};
+    f.nodes = (Node *)allocate(nodes * sizeof(Node), host, flags);
+    f.unvisited = (Chunk *)allocate(nodes * CHUNKS * sizeof(Chunk), host, flags);
+    f.roots = (Root *)allocate(count * sizeof(Root), host, flags);
+    if (search.look_ahead || search.dirichlet > 0 || search.method == GUMBEL)
+        f.foresight = (Foresight *)allocate((size_t)count * MOVES * sizeof(Foresight), host, flags);
+    f.leaves = (int *)allocate(leaves * sizeof(int), host, flags);
+    f.positions = (Position *)allocate(leaves * sizeof(Position), host, flags);
+    f.outputs = (float *)allocate(leaves * OUTPUTS * sizeof(float), host, flags);
+    f.overflow = (int *)allocate(sizeof(int), host, flags);
+    Player player = {search, net, f};
+    if (net.size) player.pass = new_pass(&net, (int)MIN(leaves, best_batch(&net)), flags);
+    player.samples = ALLOCATE(Sample, count, flags);
+    return player;
+}
+
+HOST_DEVICE Tree tree_of(Forest f, int g) {
+    size_t first = (size_t)g * f.nodes_each;
+    return (Tree){f.roots + g, f.nodes + first, f.unvisited + first * CHUNKS,
+                  f.foresight ? f.foresight + (size_t)g * MOVES : NULL};
+}
+
+// A thread owns one move of one root.
+KERNEL void foresee(int n, Forest f, Search search) {
+    EACH(i, n) {
+        Position p = f.roots[i / MOVES].position;
+        Random random = random_for(search.seed, FOR_NOISE, i, search.moment);
+        Foresight seen = {0, search.temperature * random_gumbel(&random)};
+        if (search.dirichlet > 0) seen.log_noise = random_log_gamma(&random, search.dirichlet);
+        if (search.look_ahead && has(legal_moves(p), i % MOVES)) {
+            Position next = play(p, i % MOVES);
+            Proof proof = look_two_plies(next);
+            seen.proof = one_ply_earlier(proof, mover(p), mover(next));
+            if (proof.plies == 1 && proof.result == WIN) seen.threats = count_wins_at_once(next);
+        }
+        f.foresight[i] = seen;
+    }
+}
+
+// Tree g's part in a wave of `size` rollouts, after `done` earlier ones.
+HOST_DEVICE void descend_tree(Forest f, Search search, int g, int done, int size) {
+    Tree tree = tree_of(f, g);
+    for (int i = 0; i < size; i++) {
+        Position p;
+        int forced = search.method == GUMBEL ? gumbel_move(tree, search, done + i) : -1;
+        f.leaves[g * size + i] = descend(tree, search, done + i, forced, &p);
+        f.positions[g * size + i] = p;
+    }
+}
+
+HOST_DEVICE void finish_rollout(Forest f, Tree tree, Search search, int i, int rollout, Outputs o) {
+    Random random = random_for(search.seed, FOR_PLAYOUTS, i, search.moment << 16 | rollout);
+    int leaf = f.leaves[i];
+    float value = evaluate(tree, search, leaf, f.positions[i], o, &random);
+    if (value < 0) *f.overflow = 1;
+    back_up(tree, leaf, MAX(value, 0));
+}
+
+HOST_DEVICE void back_up_tree(Forest f, Search search, int g, int done, int size) {
+    for (int i = g * size; i < (g + 1) * size; i++)
+        finish_rollout(f, tree_of(f, g), search, i, done,
+                       (Outputs){f.outputs + (size_t)i * OUTPUTS});
+}
+
+// In these a thread owns a tree.
+KERNEL void descend_all(int n, Forest f, Search search, int done, int size) {
+    EACH(g, n) descend_tree(f, search, g, done, size);
+}
+
+KERNEL void back_up_all(int n, Forest f, Search search, int done, int size) {
+    EACH(g, n) back_up_tree(f, search, g, done, size);
+}
+
+KERNEL void conclude_all(int n, Forest f, Search search, Sample *samples) {
+    EACH(g, n) conclude(tree_of(f, g), search, samples + g);
+}
+
+// The network's outputs for n positions, as many at a time as the pass has room for.
+static void predict(const Net *net, Pass pass, const Position *positions, int n, float *outputs) {
+    for (int first = 0; first < n; first += pass.positions) {
+        pass.positions = MIN(pass.positions, n - first);
+        (net->fused ? fused_forward : forward)(net, positions + first, &pass);
+        copy(outputs + (size_t)first * OUTPUTS, pass.outputs,
+             sizeof(float) * pass.positions * OUTPUTS);
+    }
+}
+
+// A search of the first n roots has these three stages. They are apart so that it can be watched.
+static void begin_search(const Player *p, int n) {
+    if (p->forest.foresight) LAUNCH_EACH(foresee, n * MOVES, p->forest, p->search);
+    if (p->forest.on_host) wait_for_device();
+}
+
+static void send_wave(const Player *p, int n, int done, int size) {
+    if (p->forest.on_host)
+        descend_tree(p->forest, p->search, 0, done, size);
+    else
+        LAUNCH_EACH(descend_all, n, p->forest, p->search, done, size);
+}
+
+static void finish_wave(const Player *p, int n, int done, int size) {
+    Forest f = p->forest;
+    if (p->search.evaluation == BY_NET) predict(&p->net, p->pass, f.positions, n * size, f.outputs);
+    if (f.on_host)
+        back_up_tree(f, p->search, 0, done, size);
+    else
+        LAUNCH_EACH(back_up_all, n, f, p->search, done, size);
+}
+
+static void search_in_waves(const Player *p, int n, Sample *samples) {
+    double deadline = p->search.seconds > 0 ? now() + p->search.seconds : INFINITY;
+    begin_search(p, n);
+    for (int done = 0, size; done < p->search.rollouts && (!done || now() < deadline);
+         done += size) {
+        size = wave_size(p->search, done);
+        send_wave(p, n, done, size);
+        finish_wave(p, n, done, size);
+    }
+    LAUNCH_EACH(conclude_all, n, p->forest, p->search, samples);
+}
+
+// ---- The same search, fused. It finds nothing new, so skip it at a first reading ---------------
+// A GPU's threads come in *blocks*, and each block has a little *shared memory*: very fast, but
+// gone when the kernel ends. Here one kernel does a whole search, so the trees can live there,
+// beside the block's Tile (see kernels/mlp.h). A thread owns a tree and a row of the tile, and the
+// block takes all its rows through the network together. Nodes that do not fit, the newest, stay
+// outside.
+
+DEVICE Tree near_tree(Forest f, Tile tile, Shape shape, int near_count, int row) {
+    Tree tree = tree_of(f, blockIdx.x * tile.rows + row);
+    tree.near = (Node *)(shared_memory + tile_bytes(shape, tile.rows)) + row;
+    tree.near_count = near_count;
+    tree.stride = tile.rows; // interleaved, so that neighbouring threads can read at the same time
+    return tree;
+}
+
+TILED_KERNEL void fused_search(int n, Forest f, Search search, Fused net, int near_count,
+                               Sample *samples) {
+    Tile tile = new_tile(net.shape, TILE_ROWS);
+    int first = blockIdx.x * tile.rows;
+    int used = MIN(tile.rows, n - first);
+    search.look_ahead = false; // as is_fused has seen to, but now the compiler knows
+    search.evaluation = search.evaluation == BY_NET ? BY_NET : BY_NOTHING;
+    for (int rollout = 0; rollout < search.rollouts; rollout++) {
+        MY_ROWS(row, tile, used) {
+            Position p;
+            Tree tree = near_tree(f, tile, net.shape, near_count, row);
+            f.leaves[first + row] = descend(tree, search, rollout, -1, &p);
+            f.positions[first + row] = p;
+            if (search.evaluation == BY_NET) write_inputs(tile, row, p);
+        }
+        if (search.evaluation == BY_NET) forward_tile(net, tile, (Saved){0});
+        MY_ROWS(row, tile, used)
+            finish_rollout(f, near_tree(f, tile, net.shape, near_count, row), search, first + row,
+                           rollout, (Outputs){NULL, tile, row});
+    }
+    MY_ROWS(row, tile, used)
+        conclude(near_tree(f, tile, net.shape, near_count, row), search, samples + first + row);
+}
+
+static bool is_fused(const Player *p) {
+    Search s = p->search;
+    return p->net.fused && !p->net.shape.conv && !p->forest.on_host && s.leaves == 1 &&
+           s.method != GUMBEL && !s.look_ahead && s.seconds == 0;
+}
+
+static int count_near_nodes(const Player *p, int n) {
+    int fit = (int)(spare_bytes_a_row(p->net.shape, n) / sizeof(Node));
+    return p->search.global_pools ? 0 : MIN(p->search.rollouts, fit);
+}
+
+// ---- Either way --------------------------------------------------------------------------------
+
+// Searches the first n roots. `samples` is on the device.
+static void search_roots(const Player *p, int n, Sample *samples) {
+    if (!is_fused(p)) {
+        search_in_waves(p, n, samples);
+        return;
+    }
+    int rows = choose_rows(p->net.shape, n);
+    int near_count = count_near_nodes(p, n);
+    begin_search(p, n);
+    LAUNCH_MLP(fused_search, p->net.shape, rows, n, sizeof(Node) * near_count * rows, n, p->forest,
+               p->search, *p->net.fused, near_count, samples);
+}
+
+static bool overflowed(const Player *p) {
+    int overflow;
+    copy(&overflow, p->forest.overflow, sizeof overflow);
+    return overflow;
+}
+
+// Searches any number of positions from the host, for their `moves` and, unless it is NULL, their
+// `samples`. Returns false if the network overflowed; the moves are legal even then.
+static bool think(Player *p, const Position *positions, int n, int *moves, Sample *samples) {
+    Root *roots = NEW(Root, MIN(n, p->forest.count));
+    for (int first = 0, some; first < n; first += some, p->search.moment++) {
+        some = MIN(p->forest.count, n - first);
+        for (int g = 0; g < some; g++) roots[g].position = positions[first + g];
+        copy(p->forest.roots, roots, some * sizeof(Root));
+        search_roots(p, some, p->samples);
+        wait_for_device();
+        copy(roots, p->forest.roots, some * sizeof(Root));
+        for (int g = 0; g < some; g++) moves[first + g] = roots[g].choice;
+        if (samples) copy(samples + first, p->samples, some * sizeof(Sample));
+    }
+    free(roots);
+    return !overflowed(p);
+}
+
 // ==== Self-play =================================================================================
+// Many games go on side by side. A *turn* is one move in every game.
+
+typedef struct {
+    int opening, sampled; // plies: for choose_move,
+    float explore;        // as is this
+    float lambda;         // for update_targets
+    float restart;        // for new_game
+    float resign;         // for finish_turn
+} Habits;
 
 typedef struct {
     Position position;
-    int streak; // how many moves in a row, up to now, were the search's best
+    int streak; // how many of its latest samples the next one can still correct
 } Game;
 
 typedef struct {
@@ -348,177 +851,135 @@ typedef struct {
     float entropy;                       // of the improved policy, summed over moves
 } Tally;
 
-// Many games, each with a tree. A *turn* is one move in every game.
 typedef struct {
     int count;
-    int rows;         // games to a block
-    int shared_nodes; // of each tree
-    int turns;        // how many the replay window remembers
-    Game *games;      // (count)
-    Tally *tallies;   // (count)
-    Leaf *leaves;     // (count): the network needs every register, so leaves wait for it here
-    Chunk *unvisited; // (count, rollouts, CHUNKS)
-    Node *pools;      // (blocks, rollouts, rows): for the nodes that shared memory has no room for
-    Sample *window;   // (turns, count), a ring
-    int *overflow;    // (1): set when the network's output is not a number
-} Forest;
+    int turns;      // how many the *replay window* remembers
+    Game *games;    // (count)
+    Tally *tallies; // (count), for the reports
+    Sample *window; // (turns, count), a ring
+} SelfPlay;
 
-HOST_DEVICE Sample *sample_at(Forest forest, int64_t turn, int g) {
-    return &forest.window[turn % forest.turns * forest.count + g];
+HOST_DEVICE Sample *sample_at(SelfPlay sp, int64_t turn, int g) {
+    return &sp.window[turn % sp.turns * sp.count + g];
 }
 
-// Three ways to move: random moves, often in the opening and rarely later, so that the network
-// meets positions that good play avoids; then moves drawn from the policy; and at last the best.
-HOST_DEVICE int choose_move(const Sample *sample, Player player, Random *random) {
+// Draws a move with a chance in proportion to pi(a) ^ (1 / temperature): 1 follows the policy, and
+// the lower it is, the likelier the `best`.
+HOST_DEVICE int draw_move(const Sample *sample, int best, float temperature, Random *random) {
+    float sum = 0;
+    float point = random_unit(random);
+    for (int pass = 0; pass < 2 && temperature > 0; pass++) {
+        point = pass ? point * sum : point;
+        for (int a = 0; a < MOVES; a++) {
+            if (!sample->policy[a]) continue;
+            float weight = powf((float)sample->policy[a] / sample->policy[best], 1 / temperature);
+            sum += weight;
+            if (pass && (point -= weight) < 0) return a;
+        }
+    }
+    return best;
+}
+
+// Three ways to move: at random, often in the opening and rarely later, so that the network meets
+// positions that good play avoids; then drawn from the policy; and at last the search's choice.
+// Gumbel search has drawn its choice already.
+HOST_DEVICE int choose_move(const Sample *sample, int choice, Search search, Habits h,
+                            Random *random) {
     int ply = sample->position.ply;
-    if (random_unit(random) < (ply < player.opening ? 0.3F : 0.01F))
+    if (random_unit(random) < (ply < h.opening ? 0.3F : h.explore))
         return random_move(PLAYOUT_MOVES(sample->position), random);
-    int point = random_below(random, ONE);
-    for (int move = 0; move < MOVES && ply < player.sampled; move++)
-        if ((point -= sample->policy[move]) < 0) return move;
-    return best_move(sample);
+    bool drawn = ply < h.sampled && search.method != GUMBEL;
+    return drawn ? draw_move(sample, choice, search.temperature, random) : choice;
 }
 
 // The value target is TD(lambda) (Sutton 1988), a blend of the search's value and what came next:
 //
-//     target(t) = (1 - lambda) value(t) + lambda (1 - target(t + 1))
+//     target(t) = (1 - lambda) value(t) + lambda target(t + 1), as the mover at t sees it
 //
-// This is not the lambda of `regularise`. News travels back only along best moves: what follows an
-// experiment says little about the position before it. `next` is the target of the position after
-// the sample of this turn.
-HOST_DEVICE void update_targets(Forest forest, int g, int64_t turn, int steps, float next,
-                                float td_lambda) {
-    for (int back = 0; back < steps; back++) {
-        Sample *sample = sample_at(forest, turn - back, g);
-        next = sample->target = (1 - td_lambda) * sample->value + td_lambda * (1 - next);
+// This revises `count` samples, from `turn` backwards. `next` is the target after the first of
+// them, for its `owner`.
+HOST_DEVICE void update_targets(SelfPlay sp, int g, int64_t turn, int count, float next, int owner,
+                                float lambda) {
+    for (int back = 0; back < count; back++) {
+        Sample *sample = sample_at(sp, turn - back, g);
+        int viewer = mover(sample->position);
+        next = sample->target =
+            (1 - lambda) * sample->value + lambda * seen_by(viewer, owner, next);
+        owner = viewer;
     }
 }
 
-// Games from the start keep covering the same ground, so most begin where the search has misjudged
-// (compare Go-Exploit, Trudeau and Bowling 2023, arXiv 2302.12359). Of four of this thread's
-// samples, take the one that TD corrected most, and make a random move unless that ends the game.
-HOST_DEVICE Position new_game(Forest forest, int g, int64_t turn, float restart, Random *random) {
+// Games from the start keep covering the same ground, so most begin at a position from the replay
+// window (compare Go-Exploit, Trudeau and Bowling 2023, arXiv 2302.12359), with a random move.
+HOST_DEVICE Position new_game(SelfPlay sp, int g, int64_t turn, float restart, Random *random) {
     if (random_unit(random) >= restart) return start();
-    Position p = start();
-    float worst = -1;
-    for (int i = 0; i < 4; i++) {
-        int back = random_below(random, (int)MIN(turn + 1, forest.turns));
-        const Sample *sample = sample_at(forest, turn - back, g);
-        float error = fabsf(sample->target - sample->value);
-        if (error > worst) p = sample->position;
-        worst = MAX(worst, error);
-    }
+    Position p =
+        sample_at(sp, turn - random_below(random, (int)MIN(turn + 1, sp.turns)), g)->position;
     Position next = play(p, random_move(PLAYOUT_MOVES(p), random));
     return outcome(next) == OPEN ? next : p;
 }
 
-// Records the search and plays a move. A finished game starts again at once, so no thread idles.
-HOST_DEVICE void finish_turn(Forest forest, int g, Tree tree, Player player, uint64_t seed,
-                             int64_t turn) {
-    Game game = forest.games[g];
-    Tally tally = forest.tallies[g];
-    Sample *sample = sample_at(forest, turn, g);
-    sample->position = game.position;
-    conclude(tree, player, sample);
-    sample->target = sample->value;
-    for (int move = 0; move < MOVES; move++)
-        if (sample->policy[move])
-            tally.entropy -= fraction(sample->policy[move]) * logf(fraction(sample->policy[move]));
+#define NO_TARGET (-1.0F)
 
-    Random random = random_for(seed, FOR_MOVES, g, turn);
-    int move = choose_move(sample, player, &random);
-    bool best = move == best_move(sample);
-    game.position = play(game.position, move);
-    Outcome result = outcome(game.position);
-    if (result != OPEN && best) // the result corrects this sample, and this one those before it
-        update_targets(forest, g, turn, 1, outcome_value(result), player.td_lambda);
-    update_targets(forest, g, turn - 1, game.streak, sample->target, player.td_lambda);
+// Plays a move, once the search has written its sample. A finished game starts again at once.
+HOST_DEVICE void finish_turn(SelfPlay sp, int g, int choice, Search search, Habits h) {
+    int64_t turn = search.moment;
+    Game game = sp.games[g];
+    Tally *tally = &sp.tallies[g];
+    Sample *sample = sample_at(sp, turn, g);
+    Random random = random_for(search.seed, FOR_MOVES, g, turn);
+    int move = choose_move(sample, choice, search, h, &random);
+    Position next = play(game.position, move);
+    Outcome result = outcome(next);
 
     // A game that is as good as over has little left to teach. It goes on for a few moves, so that
     // the network also learns how to finish, and finds out when it was wrong.
-    bool decided = MIN(sample->value, 1 - sample->value) < player.resign;
-    if (result == OPEN && decided && random_unit(&random) < 0.3F)
-        result = sample->value > 0.5F ? LOSS : WIN; // for the other player, who is now to move
-    game.streak = best && result == OPEN ? MIN(game.streak + 1, forest.turns - 1) : 0;
-    if (result != OPEN) {
-        tally.games++;
-        tally.plies += game.position.ply;
-        tally.first_player_wins += result == (game.position.ply % 2 ? LOSS : WIN);
-        game.position = new_game(forest, g, turn, player.restart, &random);
-    }
-    forest.games[g] = game;
-    forest.tallies[g] = tally;
+    bool decided = MIN(sample->value, 1 - sample->value) < h.resign;
+    bool resigned = result == OPEN && decided && random_unit(&random) < 0.3F;
+    if (resigned)
+        result = seen_by(mover(next), mover(game.position), sample->value) > 0.5F ? WIN : LOSS;
+
+    // News travels back only along the search's own choices: what follows an experiment says little
+    // about the position before it. But at lambda 1, as in the paper, the result is all that
+    // counts.
+    bool follows = move == choice || h.lambda == 1;
+    if (h.lambda == 1) sample->target = NO_TARGET;
+    if (result != OPEN && follows && (!resigned || h.lambda == 1))
+        update_targets(sp, g, turn, 1, value_of(result), mover(next), h.lambda);
+    if (sample->target != NO_TARGET)
+        update_targets(sp, g, turn - 1, game.streak, sample->target, mover(game.position),
+                       h.lambda);
+
+    float entropy = 0;
+    for (int a = 0; a < MOVES; a++)
+        if (sample->policy[a])
+            entropy -= fraction(sample->policy[a]) * logf(fraction(sample->policy[a]));
+    tally->entropy += entropy;
+    sp.games[g].position = result == OPEN ? next : new_game(sp, g, turn, h.restart, &random);
+    sp.games[g].streak = follows && result == OPEN ? MIN(game.streak + 1, sp.turns - 1) : 0;
+    if (result == OPEN) return;
+    tally->games++;
+    tally->plies += next.ply;
+    tally->first_player_wins += result == (mover(next) ? LOSS : WIN);
 }
 
-// The nodes in shared memory come straight after the tile.
-DEVICE Tree tree_of(Forest forest, Tile tile, int rollouts, int row) {
-    size_t first = (size_t)blockIdx.x * tile.rows;
-    return (Tree){.shared = (Node *)(tile.values + tile.features * tile.rows) + row,
-                  .global = forest.pools + first * rollouts + row,
-                  .shared_nodes = forest.shared_nodes,
-                  .stride = tile.rows,
-                  .unvisited = forest.unvisited + (first + row) * rollouts * CHUNKS};
+KERNEL void plant_roots(int n, SelfPlay sp, Root *roots) {
+    EACH(g, n) roots[g].position = sp.games[g].position;
 }
 
-// Expands the leaf and returns its value, once the network's outputs for it are in the tile.
-// Without a network the tile stays 0, so the priors are even.
-DEVICE float evaluate(Tree tree, Leaf leaf, Player player, Tile tile, int row, Random *random,
-                      int *overflow) {
-    Outcome result = outcome(leaf.position);
-    if (result != OPEN) return outcome_value(result);
-    float noise = leaf.depth ? 0 : player.noise;
-    bool sound = expand(tree, leaf.node, legal_moves(leaf.position), tile, row, noise);
-    if (player.evaluation == BY_PLAYOUT) return playout(leaf.position, random);
-    float logit = output(tile, row, VALUE_OUTPUT);
-    if (sound && is_finite(logit)) return sigmoid(logit);
-    *overflow = 1;
-    return 0;
+KERNEL void finish_turns(int n, SelfPlay sp, const Root *roots, Search search, Habits habits) {
+    EACH(g, n) finish_turn(sp, g, roots[g].choice, search, habits);
 }
 
-// One turn. A thread owns a game and its tree, and a warp descends its trees in step. The block
-// then evaluates all of its leaves together, on the tensor cores. Nothing returns to the host in
-// between, which is what lets the trees live in shared memory: it does not outlast a kernel.
-TILED_KERNEL void self_play(Forest forest, Player player, uint64_t seed, int64_t turn) {
-    Tile tile = new_tile(player.net, TILE_ROWS);
-    int first = blockIdx.x * tile.rows;
-    int rows = MIN(tile.rows, forest.count - first);
-
-    for (int rollout = 0; rollout < player.rollouts; rollout++) {
-        // On a GPU these loops over rows run at most once, for the thread's own.
-        for (int row = first_row(tile); row < rows; row += blockDim.x) {
-            Tree tree = tree_of(forest, tile, player.rollouts, row);
-            Position root = forest.games[first + row].position;
-            Leaf leaf = descend(tree, root, rollout, player.cpuct);
-            if (player.evaluation == BY_NET) write_inputs(tile, row, leaf.position);
-            forest.leaves[first + row] = leaf;
-        }
-        if (player.evaluation == BY_NET) forward(player.net, tile, NULL);
-
-        for (int row = first_row(tile); row < rows; row += blockDim.x) {
-            Tree tree = tree_of(forest, tile, player.rollouts, row);
-            Random random = random_for(seed, FOR_PLAYOUTS, first + row, turn << 16 | rollout);
-            Leaf leaf = forest.leaves[first + row];
-            float value = evaluate(tree, leaf, player, tile, row, &random, forest.overflow);
-            back_up(tree, leaf.depth, value);
-        }
-    }
-    for (int row = first_row(tile); row < rows; row += blockDim.x) {
-        Tree tree = tree_of(forest, tile, player.rollouts, row);
-        finish_turn(forest, first + row, tree, player, seed, turn);
-    }
-}
-
-#include "commands/sizes.h" // new_net, new_trainer, new_forest, new_player and the size of a block
-
-static void play_turn(Forest forest, Player player, uint64_t seed, int64_t turn) {
-    size_t shared =
-        tile_bytes(player.net, forest.rows) + sizeof(Node) * forest.shared_nodes * forest.rows;
-    LAUNCH_TILED(self_play, forest.rows, CEIL_DIV(forest.count, forest.rows),
-                 block_threads(player.net), shared, forest, player, seed, turn);
+static void play_turn(SelfPlay sp, Player player, Habits habits, int64_t turn) {
+    player.search.moment = turn;
+    LAUNCH_EACH(plant_roots, sp.count, sp, player.forest.roots);
+    search_roots(&player, sp.count, sample_at(sp, turn, 0));
+    LAUNCH_EACH(finish_turns, sp.count, sp, player.forest.roots, player.search, habits);
 }
 
 // Random moves from the start, up to `plies`, that leave the game open. `moves` may note them.
-static Position random_opening(int plies, Random *random, Move *moves) {
+HOST_DEVICE Position random_opening(int plies, Random *random, Move *moves) {
     Position p = start();
     while (p.ply < plies) {
         int move = random_move(PLAYOUT_MOVES(p), random);
@@ -530,14 +991,20 @@ static Position random_opening(int plies, Random *random, Move *moves) {
 }
 
 // The first games begin up to `plies` random moves in, or else all would be in one phase together.
-static void start_games(Forest forest, int plies, uint64_t seed) {
-    Game *games = NEW(Game, forest.count);
-    for (int g = 0; g < forest.count; g++) {
+KERNEL void start_games(int n, Game *games, int plies, uint64_t seed) {
+    EACH(g, n) {
         Random random = random_for(seed, FOR_OPENINGS, g, 0);
         games[g].position = random_opening(g % (plies + 1), &random, NULL);
+        games[g].streak = 0;
     }
-    copy(forest.games, games, forest.count * sizeof(Game));
-    free(games);
+}
+
+static SelfPlay new_self_play(int count, int turns) {
+    SelfPlay sp = {count, turns};
+    sp.window = ALLOCATE(Sample, (size_t)turns * count, "--games or --window");
+    sp.games = ALLOCATE(Game, count, "--games");
+    sp.tallies = ALLOCATE(Tally, count, "--games");
+    return sp;
 }
 
 // ==== Training ==================================================================================
@@ -552,21 +1019,22 @@ typedef struct {
 //     value loss  = -z log v - (1 - z) log(1 - v)     d / d logit    = v - z
 //
 // where pi and z are the sample's policy and target, p = softmax(logits) and v = sigmoid(logit).
-// The value loss is rearranged so as not to overflow. The gradients replace the tile's outputs.
-DEVICE Loss loss_and_gradient(Tile tile, int row, const Sample *sample, int symmetry) {
-    Bits legal = legal_moves(map_position(sample->position, symmetry));
-    float normaliser = log_sum_exp(tile, row, legal);
+// The value loss is rearranged so as not to overflow. `d` receives the derivatives.
+HOST_DEVICE Loss loss_of(Outputs o, Bits legal, const Sample *sample, int symmetry, float *d) {
+    float normaliser = log_sum_exp(o, legal);
     Loss loss = {0, 0};
-    for (int original = 0; original < MOVES; original++) {
+    PARTLY_UNROLLED(original, MOVES) {
         int move = map_move(original, symmetry);
         float pi = fraction(sample->policy[original]);
-        float log_p = output(tile, row, move) - normaliser;
+        float log_p = output(o, move) - normaliser;
         loss.policy -= pi * log_p;
-        *tile_at(tile, move, row) = (Real)(has(legal, move) ? expf(log_p) - pi : 0);
+        d[move] = has(legal, move) ? expf(log_p) - pi : 0;
     }
-    float logit = output(tile, row, VALUE_OUTPUT);
-    loss.value = fmaxf(logit, 0) + logf(1 + expf(-fabsf(logit))) - sample->target * logit;
-    *tile_at(tile, VALUE_OUTPUT, row) = (Real)(sigmoid(logit) - sample->target);
+    float logit = output(o, VALUE_OUTPUT);
+    bool known = sample->target != NO_TARGET;
+    if (known)
+        loss.value = fmaxf(logit, 0) + logf(1 + expf(-fabsf(logit))) - sample->target * logit;
+    d[VALUE_OUTPUT] = known ? sigmoid(logit) - sample->target : 0;
     return loss;
 }
 
@@ -574,130 +1042,194 @@ typedef struct {
     const Sample *samples; // (count)
     int count;
     uint64_t seed;
-    int64_t step;
+    int64_t update; // which one this is, counted from 1
 } Replay;
 
-// Which sample a row of the batch learns from, and through which symmetry.
-HOST_DEVICE const Sample *draw_sample(Replay replay, int row, int *symmetry) {
-    Random random = random_for(replay.seed, FOR_BATCHES, row, replay.step);
+// Which sample the batch has in place i, and through which symmetry.
+HOST_DEVICE const Sample *draw_sample(Replay replay, int i, int *symmetry) {
+    Random random = random_for(replay.seed, FOR_BATCHES, i, replay.update);
     *symmetry = random_below(&random, SYMMETRIES);
     return &replay.samples[random_below(&random, replay.count)];
 }
 
-// A thread owns a sample and its loss. The block takes all of its samples forward and back
-// together, with each warp working out some of the features.
-TILED_KERNEL void backpropagate(Net net, Trainer t, Replay replay, Loss *losses) {
-    Tile tile = new_tile(net, TILE_ROWS);
-    int first = blockIdx.x * tile.rows;
-    int rows = MIN(tile.rows, t.batch - first);
-    int symmetry;
-
-    for (int row = first_row(tile); row < rows; row += blockDim.x) {
-        const Sample *sample = draw_sample(replay, first + row, &symmetry);
-        write_inputs(tile, row, map_position(sample->position, symmetry));
-        save_row(saved_rows(t.activations, net, &t, 0), tile, row, NET_INPUTS, t.padded_batch);
+KERNEL void draw_batch(int n, Replay replay, Position *positions) {
+    EACH(i, n) {
+        int symmetry;
+        const Sample *sample = draw_sample(replay, i, &symmetry);
+        positions[i] = map_position(sample->position, symmetry);
     }
-    forward(net, tile, &t);
-
-    for (int row = first_row(tile); row < rows; row += blockDim.x) {
-        const Sample *sample = draw_sample(replay, first + row, &symmetry);
-        Loss loss = loss_and_gradient(tile, row, sample, symmetry);
-        save_row(saved_rows(t.gradients, net, &t, net.depth + 1), tile, row, NET_OUTPUTS,
-                 t.padded_batch);
-        losses[first + row].policy += loss.policy;
-        losses[first + row].value += loss.value;
-    }
-    backward(net, tile, &t);
 }
 
-static void train_step(Net net, Trainer t, Replay replay, Loss *losses, float rate) {
-    LAUNCH_TILED(backpropagate, t.rows, CEIL_DIV(t.batch, t.rows), block_threads(net),
-                 tile_bytes(net, t.rows), net, t, replay, losses);
-    optimise(net, t, replay.step, rate, settings.decay);
+KERNEL void find_losses(int n, Replay replay, const Position *positions, const float *outputs,
+                        float *d_outputs, Loss *losses) {
+    EACH(i, n) {
+        int symmetry;
+        const Sample *sample = draw_sample(replay, i, &symmetry);
+        Loss loss = loss_of((Outputs){outputs + (size_t)i * OUTPUTS}, legal_moves(positions[i]),
+                            sample, symmetry, d_outputs + (size_t)i * OUTPUTS);
+        losses[i].policy += loss.policy;
+        losses[i].value += loss.value;
+    }
+}
+
+typedef struct {
+    Position *positions; // (batch)
+    Loss *losses;        // (batch), summed since the last report
+    Pass a, d;
+    Optimiser optimiser;
+} Trainer;
+
+static Trainer new_trainer(const Net *net, int batch) {
+    const char *flags = "--batchsize, --width or --depth";
+    return (Trainer){ALLOCATE(Position, batch, flags), ALLOCATE(Loss, batch, flags),
+                     new_training_pass(net, batch, flags), new_pass(net, batch, flags),
+                     new_optimiser(net)};
+}
+
+// One *update* of the weights.
+static void train_on_batch(const Net *net, const Trainer *t, Replay replay, float rate,
+                           float decay) {
+    int batch = t->a.positions;
+    LAUNCH_EACH(draw_batch, batch, replay, t->positions);
+    (net->fused ? fused_forward : forward)(net, t->positions, &t->a);
+    LAUNCH_EACH(find_losses, batch, replay, t->positions, t->a.outputs, t->d.outputs, t->losses);
+    (net->fused ? fused_backward : backward)(net, &t->a, &t->d, t->optimiser.gradients);
+    optimise(net, t->optimiser, batch, replay.update, rate, decay);
+    repack(net);
 }
 
 // ==== The loop ==================================================================================
-
-#include "commands/match.h" // `pit`: games between two players
-
 // A *generation* is MAX_PLIES turns: time enough for every game to finish at least once.
+
 typedef struct {
+    Shape shape;
+    Rung rung;
+    Search search;
+    Habits habits;
+    int games, window; // side by side; and the generations that the replay window holds
+    int batch;
+    float rate, decay;
+    float reuse; // how often the average sample is trained on
+    bool gate;   // for challenge
+    int generations;
+    float minutes; // if above 0, the length of the run in place of `generations`
+} Recipe;
+
+typedef struct {
+    Recipe recipe;
     Net net;
     Net champion; // the last net to win a match clearly: the yardstick for Elo
+    Player player, referee;
+    SelfPlay self_play;
     Trainer trainer;
-    Forest forest;
-    Loss *losses; // (batch), summed since the last report
-    int64_t turn, step;
-    double owed;    // samples that training has yet to see, to keep pace with self-play
-    double seconds; // spent so far
+    int64_t turn, updates;
+    double owed;            // samples that training has yet to see, to keep pace with self-play
+    double origin, seconds; // when the run began, and how long it has taken
     double elo, champion_elo;
 } Run;
 
-static double progress(const Run *run) {
-    return settings.minutes > 0 ? run->seconds / (60 * settings.minutes)
-                                : (double)run->turn / ((double)settings.generations * MAX_PLIES);
+static Run new_run(Recipe r) {
+    Run run = {r, new_net_on(r.rung, r.shape), new_net_on(r.rung, r.shape)};
+    run.player = new_player(r.gate ? run.champion : run.net, r.search, r.games);
+    run.self_play = new_self_play(r.games, r.window * MAX_PLIES);
+    run.trainer = new_trainer(&run.net, r.batch);
+    // A match has an eighth of the games, up to 1,024, and a sixteenth of the rollouts: it is
+    // cheap.
+    Search brief = r.search;
+    brief.rollouts = CEIL_DIV(brief.rollouts, 16);
+    brief.noise = brief.temperature = 0;
+    run.referee = new_player(run.net, brief, MIN(CEIL_DIV(r.games, 16), 512));
+    randomise(&run.net, r.search.seed, 0);
+    repack(&run.net);
+    set_weights(&run.champion, run.net.weights);
+    LAUNCH_EACH(start_games, r.games, run.self_play.games, MAX_PLIES / 2, r.search.seed);
+    run.origin = now();
+    return run;
 }
 
-#include "commands/run.h" // the run's directory, its checkpoints and its reports
+// From 0 at the start of the run to 1 at its end.
+static double progress(const Run *run) {
+    if (run->recipe.minutes > 0) return run->seconds / (60 * run->recipe.minutes);
+    return (double)run->turn / ((double)run->recipe.generations * MAX_PLIES);
+}
 
 // A short warm-up, then flat for 3/8 of the run, then straight down for the other 5/8.
 static float learning_rate(const Run *run) {
-    double warm_up = fmin(1, (double)run->step / 64);
-    return (float)(settings.lr * warm_up * fmax(0.01, fmin(1, 8.0 / 5 * (1 - progress(run)))));
+    double warm_up = fmin(1, (double)run->updates / 64);
+    return (float)(run->recipe.rate * warm_up * fmax(0.01, fmin(1, 8.0 / 5 * (1 - progress(run)))));
+}
+
+enum { EXTENT = MAX((int)CELLS, MAX_PLIES / 2) }; // the game's size, even if it has no real board
+
+// The share of the points that the net takes from the champion. Games come in pairs, which share a
+// short random opening; in game g the net has colour g % 2.
+static double match(Run *run, int64_t number) {
+    int games = 2 * run->referee.forest.count;
+    Position *boards = NEW(Position, games);
+    Position *waiting = NEW(Position, games);
+    int *owners = NEW(int, games);
+    int *moves = NEW(int, games);
+    for (int g = 0; g < games; g++) {
+        Random random = random_for(run->recipe.search.seed, FOR_OPENINGS, g / 2, number);
+        boards[g] = random_opening(MIN(4, EXTENT / 4), &random, NULL);
+    }
+    for (int side = 0, idle = 0; idle < 2; side = 1 - side) {
+        int n = 0;
+        for (int g = 0; g < games; g++) {
+            if (outcome(boards[g]) != OPEN || mover(boards[g]) != (g + side) % 2) continue;
+            waiting[n] = boards[g];
+            owners[n++] = g;
+        }
+        run->referee.net = side ? run->champion : run->net;
+        think(&run->referee, waiting, n, moves, NULL);
+        for (int i = 0; i < n; i++) boards[owners[i]] = play(waiting[i], moves[i]);
+        idle = n ? 0 : idle + 1;
+    }
+    double points = 0;
+    for (int g = 0; g < games; g++)
+        points += seen_by(g % 2, mover(boards[g]), value_of(outcome(boards[g])));
+    free(boards);
+    free(waiting);
+    free(owners);
+    free(moves);
+    return points / games;
+}
+
+// *Elo* is 400 log10 of the odds of scoring. One imagined draw keeps a whitewash finite.
+static double elo_of(double share, int games) {
+    return 400 * log10((share * games + 0.5) / ((1 - share) * games + 0.5));
 }
 
 // The net replaces the champion if it scores 70%: the champion is only a yardstick, and each change
-// adds error to the Elo. With --gate it also does the self-play, and the bar is AlphaGo Zero's 55%.
-// The winner is rated by a second match: the first was picked for having gone well.
-static void challenge(Run *run, const Pit *arena) {
-    Score score = pit(arena, run->net, run->champion, 2 * run->turn);
-    bool promoted = share_of(score) >= (settings.gate ? 0.55 : 0.7);
-    if (promoted) score = pit(arena, run->net, run->champion, 2 * run->turn + 1);
-    run->elo = run->champion_elo + elo_of(score);
+// adds error to the Elo. With a `gate` it also does the self-play, and the bar is AlphaGo Zero's
+// 55%. The winner is rated by a second match: the first was picked for having gone well.
+static void challenge(Run *run) {
+    double share = match(run, 2 * run->turn);
+    bool promoted = share >= (run->recipe.gate ? 0.55 : 0.7);
+    if (promoted) share = match(run, 2 * run->turn + 1);
+    run->elo = run->champion_elo + elo_of(share, 2 * run->referee.forest.count);
     if (!promoted) return;
-    set_weights(run->champion, run->net.weights);
+    set_weights(&run->champion, run->net.weights);
     run->champion_elo = run->elo;
 }
 
-static void train(void) {
-    Run run = {new_net(settings.width, settings.depth), new_net(settings.width, settings.depth)};
-    Player player = new_player(settings.gate ? run.champion : run.net);
-    Pit arena = new_pit(player);
-    run.forest = new_forest(player, settings.games, settings.window * MAX_PLIES);
-    run.trainer = new_trainer(run.net, settings.batchsize);
-    run.losses = ALLOCATE(Loss, settings.batchsize, "--batchsize");
-    randomise(run.net, settings.seed);
-    set_weights(run.champion, run.net.weights);
-    start_games(run.forest, MAX_PLIES / 2, settings.seed);
-    open_run(&run);
-
-    while (progress(&run) < 1) {
-        play_turn(run.forest, player, settings.seed, run.turn++);
-        int samples = (int)MIN(run.turn, run.forest.turns) * settings.games;
-        run.owed += settings.reuse * (double)settings.games;
-        int steps = (int)(run.owed / settings.batchsize);
-        run.owed -= (double)steps * settings.batchsize;
-        for (int i = 0; i < steps; i++) {
-            Replay replay = {run.forest.window, samples, (uint64_t)settings.seed, ++run.step};
-            train_step(run.net, run.trainer, replay, run.losses, learning_rate(&run));
-        }
-        watch_run(&run, steps);
-        if (run.turn % MAX_PLIES == 0 || progress(&run) >= 1) {
-            challenge(&run, &arena);
-            report_generation(&run);
-        }
-        checkpoint_if_due(&run);
+// All of AlphaZero is this, again and again until `progress` reaches 1. Returns whether that was
+// the last turn of a generation.
+static bool advance(Run *run) {
+    Recipe r = run->recipe;
+    play_turn(run->self_play, run->player, r.habits, run->turn++);
+    int samples = (int)MIN(run->turn, run->self_play.turns) * r.games;
+    for (run->owed += r.reuse * (double)r.games; run->owed >= r.batch; run->owed -= r.batch) {
+        Replay replay = {run->self_play.window, samples, r.search.seed, ++run->updates};
+        train_on_batch(&run->net, &run->trainer, replay, learning_rate(run), r.decay);
     }
-    close_run(&run);
+    wait_for_device();
+    run->seconds = now() - run->origin;
+    bool ended = run->turn % MAX_PLIES == 0 || progress(run) >= 1;
+    if (ended) challenge(run);
+    return ended;
 }
 
-// ==== The command line ==========================================================================
-
-#include "commands/commands.h" // eval, play, analyze, arena, gtp, perft, check and bench
-
-#ifndef TESTING
-int main(int argc, char **argv) {
-    run_command(argc, argv);
-    return 0;
-}
+#ifndef NO_COMMANDS // a program that includes this file may bring its own
+#include "commands/commands.h"
 #endif

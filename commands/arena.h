@@ -1,8 +1,9 @@
 // The arena command: a match between two players of any kind.
 #pragma once
-#include "nets.h"
+#include "match.h"
+#include "report.h"
 
-static Side make_side(const char *name, int rollouts, float cpuct, int boards, Thinker *thinker) {
+static Side make_side(const char *name, Search search, int boards, Player *player) {
     Side side = {NULL, NULL};
     if (same(name, "random")) return side;
     if (!strncmp(name, "gtp:", 4)) {
@@ -13,11 +14,10 @@ static Side make_side(const char *name, int rollouts, float cpuct, int boards, T
     if (!playouts && access(name, F_OK))
         die("there is no net '%s'; a player is a net, a run's directory, random, rollout or gtp:COMMAND",
             name);
-    Player player = playouts ? netless_player(BY_PLAYOUT) : new_player(load_net(name));
-    player.rollouts = rollouts;
-    player.cpuct = cpuct;
-    *thinker = new_thinker(player, boards);
-    side.thinker = thinker;
+    Net none = {{0}};
+    if (playouts) search.evaluation = BY_PLAYOUT;
+    *player = new_judge(playouts ? none : load_net(name), search, boards);
+    side.player = player;
     return side;
 }
 
@@ -82,13 +82,13 @@ static char *describe_score(Score s, int games) {
     if (settings.csv)
         return format("wins,draws,losses,distinct_games,elo,elo_low,elo_high%s\n"
                       "%d,%d,%d,%d,%.0f,%.0f,%.0f%s\n",
-                      unplayed ? ",unplayed" : "", s.wins, s.draws, s.losses, s.distinct, elo_of(s),
-                      low, high, mark);
+                      unplayed ? ",unplayed" : "", s.wins, s.draws, s.losses, s.distinct,
+                      elo_of(share_of(s), games_of(s)), low, high, mark);
     return format(
         "%s against %s: %d wins, %d draws, %d losses (%.1f%%) in %d games, %d distinct%s\n"
         "Elo %+.0f (95%% interval %+.0f to %+.0f)\n",
         settings.operands[0], settings.operands[1], s.wins, s.draws, s.losses, 100 * share_of(s),
-        games_of(s), s.distinct, mark, elo_of(s), low, high);
+        games_of(s), s.distinct, mark, elo_of(share_of(s), games_of(s)), low, high);
 }
 
 // What the match prints, however it ends. A signal may come to any thread at any time, so the text
@@ -128,10 +128,8 @@ static void play_match(const Side sides[2], Bout *bouts, int games) {
         // Only whole batches count, since the games that end first are no fair sample. So batches
         // start small, to have a score soon, and grow, to keep the device busy.
         int n = MIN(MAX(3 * done, BY_DEVICE(1024, 64)), BY_DEVICE(1 << 16, 256));
-        n = sides[0].engine || sides[1].engine ? 1 : MIN(n, games - done);
+        n = sides[0].engine || sides[1].engine || settings.seconds > 0 ? 1 : MIN(n, games - done);
         play_bouts(sides, bouts + done, n, &moment);
-        for (int i = 0; i < 2; i++)
-            if (sides[i].thinker && overflowed(sides[i].thinker->forest)) die(OVERFLOW_MESSAGE);
         add_bouts(&scorer, bouts + done, n);
         done += n;
         Score s = scorer.score;
@@ -149,15 +147,16 @@ static void arena_command(void) {
     Bout *bouts = choose_bouts(&games);
     const int *rollouts[2] = {&settings.rollouts_a, &settings.rollouts_b};
     const float *cpucts[2] = {&settings.cpuct_a, &settings.cpuct_b};
-    Thinker thinkers[2];
+    Player players[2];
     Side sides[2];
     for (int i = 0; i < 2; i++) {
         // Playouts are far noisier than a net's values, and need more exploring.
         bool noisy = same(settings.operands[i], "rollout") && !was_given(&settings.cpuct);
-        float cpuct = noisy ? 1 : settings.cpuct;
-        sides[i] = make_side(
-            settings.operands[i], was_given(rollouts[i]) ? *rollouts[i] : settings.rollouts,
-            was_given(cpucts[i]) ? *cpucts[i] : cpuct, CEIL_DIV(games, 2), &thinkers[i]);
+        bool own = was_given(rollouts[i]);
+        Search search = own ? judging_search(*rollouts[i], true) : usual_search();
+        search.cpuct = was_given(cpucts[i]) ? *cpucts[i] : noisy ? 1 : settings.cpuct;
+        search.moment = (int64_t)i << 30; // so that the two draw different numbers
+        sides[i] = make_side(settings.operands[i], search, CEIL_DIV(games, 2), &players[i]);
     }
     fprintf(stderr, "azero " GAME " on the %s\n", device.name);
     play_match(sides, bouts, games);

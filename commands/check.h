@@ -1,5 +1,7 @@
 // The commands that test a game: perft counts its move sequences, check its promises in games.h.
 #pragma once
+#include "../support/safetensors.h"
+#include "flags.h"
 #include "notation.h"
 
 static uint64_t perft(Position p, int depth) {

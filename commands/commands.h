@@ -7,14 +7,27 @@
 #include "eval.h"
 #include "gtp.h"
 #include "play.h"
+#include "train.h"
 
-static void train_command(void) {
-    prepare_run();
-    check_game(8); // a new game's worst bugs should show here, with a board, and not on the GPU
-    train();
+#define JUDGING "--rollouts=600 --noise=0 --temperature=0"
+
+// The convolutional net costs far more for each position, and learns far more from it.
+#define CONV_DEFAULTS                                                                              \
+    BY_DEVICE("--width=64 --depth=10 --games=4096 --rollouts=16 --batchsize=2048 --lr=0.004 "      \
+              "--decay=0.05 --reuse=3 --cpuct=0.25",                                               \
+              "--width=32 --depth=4 --games=128 --rollouts=16 --batchsize=256 --lr=0.004 "         \
+              "--decay=0.05 --reuse=3 --cpuct=0.25")
+
+// A width or depth without a model speaks of the MLP, even in a game whose default is conv.
+static void settle_model(void) {
+    bool shaped = was_given(&settings.width) || was_given(&settings.depth);
+    if (shaped && !was_given(&settings.model)) apply_settings("--model=mlp", false);
+    if (settings.model != MODEL_CONV) return;
+    char *defaults = format("%s --window=%d --generations=%d", CONV_DEFAULTS,
+                            CEIL_DIV(300, MAX_PLIES), CEIL_DIV(BY_DEVICE(4000, 2000), MAX_PLIES));
+    apply_settings(defaults, false);
+    free(defaults);
 }
-
-#define JUDGING "--rollouts=600 --noise=0"
 
 typedef struct {
     const char *name, *operands;
@@ -39,7 +52,7 @@ static const Command commands[] = {
      "count the move sequences of that length"},
     {"check", "", 0, 0, CHECK, "--games=2000", check_command,
      "test the game against the contract in games.h"},
-    {"bench", "", 0, 0, BENCH, "--rollouts=64", bench_command, "measure speed"},
+    {"bench", "", 0, 0, BENCH, "--rollouts=64 --minutes=0.05", bench_command, "measure speed"},
 };
 
 static void print_help(const Command *command, bool overview) {
@@ -58,7 +71,8 @@ static void print_help(const Command *command, bool overview) {
     print_flag_help(command->who);
 }
 
-static void run_command(int argc, char **argv) {
+#ifndef TESTING
+int main(int argc, char **argv) {
     settings.program = getenv("AZERO_COMMAND") ? getenv("AZERO_COMMAND") : argv[0]; // see run.sh
     bool named = argc > 1 && argv[1][0] != '-' && !same(argv[1], "help");
     const Command *command = commands;
@@ -73,10 +87,12 @@ static void run_command(int argc, char **argv) {
     apply_settings(command->defaults, false);
     for (int i = 1; i < argc; i++) {
         if (!same(argv[i], "--help") && !same(argv[i], "-h") && !same(argv[i], "help")) continue;
+        if (command->who & (TRAIN | BENCH)) settle_model();
         print_help(command, !named);
-        return;
+        return 0;
     }
     parse_flags(argc - 1 - named, argv + 1 + named, command->who);
+    if (command->who & (TRAIN | BENCH)) settle_model();
     if (settings.operand_count < command->fewest)
         die("usage: %s %s%s [flags]", settings.program, command->name, command->operands);
     if (settings.operand_count > command->most)
@@ -90,4 +106,6 @@ static void run_command(int argc, char **argv) {
     command->run();
     if (command->who != TRAIN && (fflush(stdout) || ferror(stdout)))
         die("cannot write the output: %s", strerror(errno));
+    return 0;
 }
+#endif

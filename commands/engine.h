@@ -1,5 +1,6 @@
 // An outside engine, spoken to in GTP over pipes.
 #pragma once
+#include "flags.h"
 #include "notation.h"
 #include <fcntl.h>
 #include <poll.h>

@@ -23,16 +23,15 @@ static void eval_command(void) {
         read_exam(&exams[i], paths[i]);
         largest = MAX(largest, exams[i].count);
     }
-    Player player = new_player(choose_net());
-    Thinker searching = new_thinker(player, largest);
-    player.rollouts = 1;
-    Thinker alone = new_thinker(player, largest);
+    Player searching = new_judge(choose_net(), usual_search(), largest);
+    Player alone = new_judge(searching.net, net_alone(), largest);
 
     if (settings.csv)
         puts("file,positions,net_mistakes,search_mistakes");
     else
-        printf("           mistakes by\npositions  net alone  %5d rollouts  file\n",
-               settings.rollouts);
+        printf("           mistakes by\npositions  net alone  %5g %s  file\n",
+               settings.seconds > 0 ? settings.seconds : settings.rollouts,
+               settings.seconds > 0 ? "s a move" : "rollouts");
     for (int i = 0; i < files; i++) {
         int n = exams[i].count;
         int by_net = count_mistakes(&alone, &exams[i]);

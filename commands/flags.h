@@ -1,7 +1,7 @@
 // Every flag, declared once. The table below becomes the `settings` struct, the parser, the help
-// and the settings that a run prints and saves.
+// and the settings that a run prints and saves. Like all of commands/, it follows azero.cu.
 #pragma once
-#include "../nn.h"
+#include "../games.h"
 
 // Who takes a flag; and whether it is part of a run's recipe, and if so whether --resume may change
 // it.
@@ -19,17 +19,18 @@ enum {
     FIXED = 1 << 10,
     USE_NET = EVAL | PLAY | ANALYZE | GTP | BENCH,
     SEARCH = TRAIN | USE_NET | ARENA,
+    JUDGE = EVAL | PLAY | ANALYZE | GTP | ARENA,
     RECIPE = TRAIN | SAVED,
 };
 
-enum { SEARCH_REGULARISED, SEARCH_PUCT };
+enum { MODEL_MLP, MODEL_CONV };
+enum { UNVISITED_PARENT, UNVISITED_LOSS };
 enum { SIDE_FIRST, SIDE_SECOND };
 #define BY_DEVICE(gpu, cpu) (ON_GPU ? (gpu) : (cpu))
 
 // These defaults suit a game that gives none of its own: about a minute on an H100, or a few on two
 // cores, with some millions of positions in the window.
 enum {
-    EXTENT = MAX((int)CELLS, MAX_PLIES / 2), // the game's size, even if it has no board to speak of
     USUAL_GENERATIONS = CEIL_DIV(EXTENT <= 16   ? 600
                                  : EXTENT <= 49 ? 6400
                                  : EXTENT <= 81 ? 5400
@@ -44,32 +45,36 @@ enum {
     X(REAL, cpuct, "cpuct", 0.5, 0, 100, NULL, SEARCH | SAVED, \
       "how far search trusts the prior p over the values q, which lie in [0, 1]. With N a node's\n" \
       "visits and n a move's, it descends by the highest q + cpuct p sqrt(N) / (1 + n), and concludes\n" \
-      "    pi = lambda p / (alpha - q),  lambda = cpuct sqrt(N) / (legal moves + N)\n" \
+      "    pi = trust p / (alpha - q),  trust = cpuct sqrt(N) / (legal moves + N)\n" \
       "where alpha makes pi sum to 1") \
     X(REAL, noise, "noise", 0.25, 0, 1, NULL, SEARCH | SAVED, \
-      "the share of the root's prior given to noise: p = (1 - noise) p + noise / legal moves") \
-    X(INTEGER, rollouts, "rollouts|rollout", 32, 1, 65535, NULL, SEARCH | SAVED, \
+      "the share of the root's prior given to noise: p = (1 - noise) p + noise / legal moves,\n" \
+      "unless --dirichlet gives it a shape") \
+    X(INTEGER, rollouts, "rollouts|rollout", 32, 1, MAX_ROLLOUTS, NULL, SEARCH | SAVED, \
       "simulations for each move; 1 is the net alone") \
-    X(CHOICE, search, "search", 0, 0, 0, "regularised|puct", SEARCH | SAVED, \
-      "what search concludes: the regularised policy pi above, or as in AlphaZero, PUCT's visits") \
+    X(CHOICE, search, "search", 0, 0, 0, "regularised|puct|gumbel", SEARCH | SAVED, \
+      "what search concludes: the regularised policy pi above, or as in AlphaZero, PUCT's visits.\n" \
+      "gumbel also shares out the root's rollouts by sequential halving") \
     X(INTEGER, games, "games|samples", BY_DEVICE(32768, 512), 1, 1 << 22, NULL, RECIPE | FIXED | ARENA | BENCH | CHECK, \
       "how many games: side by side in self-play, and in all in a match or a check") \
     X(INTEGER, generations, "generations|generation", USUAL_GENERATIONS, 1, 1000000, NULL, RECIPE, \
       "length of the run; a generation is as many moves of every game as the longest game has") \
-    X(REAL, minutes, "minutes", 0, 0, 100000, NULL, RECIPE, \
-      "if above 0, fit the run to the clock instead; such a run cannot be repeated exactly") \
-    X(LISTED, width, "width", BY_DEVICE(512, 128), 0, 0, "128|256|512", RECIPE | FIXED | BENCH, \
-      "features in each hidden layer") \
+    X(REAL, minutes, "minutes", 0, 0, 100000, NULL, RECIPE | BENCH, \
+      "if above 0, fit the run to the clock instead; such a run cannot be repeated exactly.\n" \
+      "For bench, how long it first trains a net, if it is given none") \
+    X(INTEGER, width, "width", BY_DEVICE(512, 128), 16, MAX_WIDTH, NULL, RECIPE | FIXED | BENCH, \
+      "features in each hidden layer, or for conv in each of its cells: a multiple of 16") \
     X(INTEGER, depth, "depth", 4, 1, MAX_DEPTH, NULL, RECIPE | FIXED | BENCH, "hidden layers") \
     X(INTEGER, batchsize, "batchsize", BY_DEVICE(16384, 1024), 1, 1 << 20, NULL, RECIPE | BENCH, \
       "samples in each training step") \
-    X(REAL, lr, "lr", 0.004, 0, 1000, NULL, RECIPE, "Adam's peak learning rate; Muon's is 6 times that") \
+    X(REAL, lr, "lr", 0.004, 0, 1000, NULL, RECIPE, "Adam's peak learning rate; Muon's is 6 times that, or for conv 3") \
     X(REAL, decay, "decay", 0.05, 0, 10, NULL, RECIPE, "weight decay: a step shrinks weights by rate x decay") \
     X(REAL, reuse, "reuse", 3, 0.01, 100, NULL, RECIPE, "how often the average sample is trained on") \
     X(INTEGER, window, "window", USUAL_WINDOW, 1, 1000, NULL, RECIPE | FIXED, \
       "generations that the replay window holds") \
     X(REAL, lambda, "lambda", 0.85, 0, 1, NULL, RECIPE, \
-      "how far the value target follows the game (1) rather than the search (0)") \
+      "how far the value target follows the game (1) rather than the search (0).\n" \
+      "At 1 it is the game's result and nothing else") \
     X(INTEGER, opening, "opening", MIN(EXTENT / 4, MAX_PLIES), 0, 1000, NULL, RECIPE | ARENA, \
       "opening plies that are random: 3 in 10 of them in self-play, all in the arena, which by\n" \
       "default takes more if too many openings would repeat") \
@@ -77,23 +82,44 @@ enum {
       "plies for which self-play draws from the improved policy, before it takes the best move") \
     X(SWITCH, gate, "gate", 0, 0, 1, NULL, RECIPE, \
       "self-play with, and save, the last net that scored 55% in its match, not the newest") \
-    X(INTEGER, seed, "seed", 1, 0, INT32_MAX, NULL, SEARCH | CHECK | SAVED | FIXED, "of all random numbers; a net's search draws none") \
+    X(INTEGER, seed, "seed", 1, 0, INT32_MAX, NULL, SEARCH | CHECK | SAVED | FIXED, "of all random numbers; a net's search draws them only for --dirichlet and --temperature") \
     X(REAL, restart, "restart", 0.8, 0, 0.95, NULL, RECIPE, \
-      "the share of self-play's games that begin near a position which the search misjudged.\n" \
+      "the share of self-play's games that begin one random move from a position in the window.\n" \
       "Some must begin at the start, or all would drift to the end of the game") \
     X(REAL, resign, "resign", 0.04, 0, 0.5, NULL, RECIPE, \
       "while a value is this near to 0 or 1, each move of self-play has a 30% chance of ending the game") \
+    X(CHOICE, model, "model", 0, 0, 0, "mlp|conv", RECIPE | FIXED | BENCH, \
+      "a residual MLP, or a convolutional net, which has other defaults for most of these flags") \
+    X(REAL, dirichlet, "dirichlet", 0, 0, 1000, NULL, SEARCH | SAVED, \
+      "if above 0, each search draws the shares of --noise from a Dirichlet distribution with this\n" \
+      "alpha: the lower it is, the fewer moves get most of the noise") \
+    X(REAL, temperature, "temperature", 1, 0, 100, NULL, SEARCH | SAVED, \
+      "moves are drawn in proportion to pi ^ (1 / temperature), in self-play for --sampled plies;\n" \
+      "0 takes the best. With --search gumbel it scales the Gumbel noise instead") \
+    X(REAL, explore, "explore", 0.01, 0, 1, NULL, RECIPE, "the chance of a random move after --opening") \
+    X(CHOICE, unvisited, "unvisited", 0, 0, 0, "parent|loss", SEARCH | SAVED, \
+      "the q of a move that has no visits: its parent's value, or as in AlphaZero, a loss") \
+    X(INTEGER, proofs, "proofs", 1, 0, 1, NULL, SEARCH | SAVED, \
+      "1 backs up proven wins, draws and losses; with 0, as in AlphaZero, they are only estimates") \
+    X(REAL, seconds, "seconds", 0, 0, 86400, NULL, JUDGE, \
+      "if above 0, a time for each move. The search also ends at 65,535 rollouts, or at --rollouts") \
+    X(INTEGER, leaves, "leaves", MAX_LEAVES, 1, MAX_LEAVES, NULL, JUDGE, \
+      "the most leaves that a tree sends to the net at once; never over a sixteenth of the tree") \
+    X(CHOICE, kernels, "kernels", 0, 0, 0, "fastest|plain|matmul|fused", SEARCH, \
+      "nn.h as written, or with a fast matmul, or fused; by default the fastest that agrees with nn.h") \
     X(TEXT, out, "out", 0, 0, 0, NULL, TRAIN, "the run's directory; by default a new one in runs/") \
     X(SWITCH, resume, "resume", 0, 0, 1, NULL, TRAIN, "continue the run in --out, or else the newest in runs/") \
     X(TEXT, net, "net", 0, 0, 0, NULL, USE_NET, \
       "a net file or a run's directory; by default the newest finished run, or the shipped net") \
-    X(SWITCH, csv, "csv", 0, 0, 1, NULL, EVAL | BENCH | ARENA, "print comma-separated values") \
+    X(SWITCH, csv, "csv", 0, 0, 1, NULL, EVAL | ANALYZE | BENCH | ARENA, "print comma-separated values") \
     X(CHOICE, side, "side", 0, 0, 0, "first|second", PLAY | ARENA, \
       "whether you move first or second; in the arena A has both sides, unless this is given") \
     X(TEXT, dot, "dot", 0, 0, 0, NULL, ANALYZE, "a file to write the search tree to, for Graphviz") \
+    X(SWITCH, trace, "trace", 0, 0, 1, NULL, ANALYZE, \
+      "print each rollout's path, with the two terms of the rule that chose it; implies --leaves 1") \
     X(TEXT, openings, "openings", 0, 0, 0, NULL, ARENA, "a file of openings, one a line, in place of random ones") \
-    X(INTEGER, rollouts_a, "rollouts-a", 600, 1, 65535, NULL, ARENA, "--rollouts for A alone") \
-    X(INTEGER, rollouts_b, "rollouts-b", 600, 1, 65535, NULL, ARENA, "--rollouts for B alone") \
+    X(INTEGER, rollouts_a, "rollouts-a", 600, 1, MAX_ROLLOUTS, NULL, ARENA, "--rollouts for A alone") \
+    X(INTEGER, rollouts_b, "rollouts-b", 600, 1, MAX_ROLLOUTS, NULL, ARENA, "--rollouts for B alone") \
     X(REAL, cpuct_a, "cpuct-a", 0.5, 0, 100, NULL, ARENA, "--cpuct for A alone; the player 'rollout' has 1 unless told") \
     X(REAL, cpuct_b, "cpuct-b", 0.5, 0, 100, NULL, ARENA, "--cpuct for B alone, likewise") \
     X(REAL, timeout, "timeout", 60, 0.1, 86400, NULL, ARENA, "seconds that an outside engine may take to answer") \
@@ -105,19 +131,11 @@ enum {
       "use at most this much shared memory for a block, as a smaller card would")
 // clang-format on
 
-typedef enum {
-    INTEGER,
-    REAL,
-    SWITCH,
-    CHOICE,
-    LISTED,
-    TEXT
-} FlagKind; // a CHOICE is stored by index
+typedef enum { INTEGER, REAL, SWITCH, CHOICE, TEXT } FlagKind; // a CHOICE is stored by index
 #define TYPE_INTEGER int
 #define TYPE_REAL float
 #define TYPE_SWITCH int
 #define TYPE_CHOICE int
-#define TYPE_LISTED int
 #define TYPE_TEXT const char *
 
 #define AS_FIELD(kind, field, ...) TYPE_##kind field;
@@ -190,7 +208,7 @@ static void set_flag(const Flag *flag, const char *text) {
     } else if (flag->choices) {
         int index = index_in(flag->choices, text, strlen(text));
         if (index < 0) die("--%.*s takes one of %s, not '%s'", NAME_OF(flag), flag->choices, text);
-        set_number(flag, flag->kind == CHOICE ? index : strtod(text, NULL));
+        set_number(flag, index);
     } else {
         char *end;
         double number = strtod(text, &end);

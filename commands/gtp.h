@@ -8,12 +8,45 @@
     "play|genmove|reg_genmove|undo|showboard|time_settings|time_left|final_score|"                 \
     "final_status_list|hexgui-analyze_commands"
 
+// Canadian byo-yomi: some main time, and then periods in each of which so many stones are due.
 typedef struct {
-    const Thinker *thinker;
+    bool running;
+    double main, period;
+    int period_stones;
+    double left[2]; // for each colour,
+    int stones[2];  // which in main time has 0 here
+} Clock;
+
+static void reset_clock(Clock *c) {
+    for (int colour = 0; colour < 2; colour++) {
+        c->left[colour] = c->main > 0 ? c->main : c->period;
+        c->stones[colour] = c->main > 0 ? 0 : c->period_stones;
+    }
+}
+
+// Main time is spread over the moves that may be left. A fifth is kept back for the search's last
+// wave and for the controller's delays.
+static double time_for_move(const Clock *c, int colour, Position p) {
+    double moves = c->stones[colour] ? c->stones[colour] : MAX(10, (MAX_PLIES - p.ply) / 2);
+    double overtime = !c->stones[colour] && c->period_stones ? c->period / c->period_stones : 0;
+    return MAX(0.8 * (c->left[colour] / moves + overtime), 1e-6);
+}
+
+// Our own reckoning, for controllers that send no time_left.
+static void charge(Clock *c, int colour, double seconds) {
+    c->left[colour] -= seconds;
+    bool renewed = c->stones[colour] ? !--c->stones[colour] : c->left[colour] < 0;
+    if (!renewed || !c->period_stones) return;
+    c->left[colour] = c->period + MIN(c->left[colour], 0);
+    c->stones[colour] = c->period_stones;
+}
+
+typedef struct {
+    Player *player;
     Position position;
     Position *earlier; // (moves): as things stood before each play or genmove
     int moves;
-    uint32_t moment;
+    Clock clock;
     double extra_komi; // beyond the game's own; only the score heeds it
 } Session;
 
@@ -67,6 +100,21 @@ static const char *gtp_play(Session *s, int colour, const char *vertex) {
     return NULL;
 }
 
+// Under a clock the search takes its share of the time, unless a flag stops it sooner.
+static int timed_move(Session *s, Position p, int colour) {
+    Player player = *s->player;
+    if (s->clock.running) {
+        float share = (float)time_for_move(&s->clock, colour, p);
+        player.search.seconds = settings.seconds > 0 ? MIN(settings.seconds, share) : share;
+        player.search.rollouts = player.forest.nodes_each;
+    }
+    double began = now();
+    int move = move_for(&player, p, settings.temperature);
+    charge(&s->clock, colour, now() - began);
+    s->player->search.moment = player.search.moment;
+    return move;
+}
+
 // After the end only a loser resigns, and only in a game without passes.
 static const char *gtp_genmove(Session *s, int colour, bool playing, FILE *reply) {
     if (colour < 0) return "syntax error";
@@ -74,7 +122,7 @@ static const char *gtp_genmove(Session *s, int colour, bool playing, FILE *reply
     char name[NAME_SIZE] = "pass";
     if (outcome(p) == OPEN) {
         if (!give_turn(&p, colour)) return "it is the other colour's turn";
-        int move = polite_move(s->thinker, p, false, s->moment++);
+        int move = timed_move(s, p, colour);
         gtp_name(p, move, name);
         p = play(p, move);
     } else if (winning_side(p) == 1 - colour && pass_move(p) < 0) {
@@ -148,6 +196,25 @@ static const char *gtp_komi(Session *s, const char *word) {
     return NULL;
 }
 
+static const char *gtp_time(Clock *c, const char *const request[4]) {
+    bool setting = same(request[0], "time_settings");
+    int colour = colour_named(request[1]);
+    if (!(setting ? is_int(request[1]) : colour >= 0) || !is_int(request[2]) || !is_int(request[3]))
+        return "syntax error";
+    double seconds = strtod(request[2], NULL);
+    int stones = (int)strtol(request[3], NULL, 10);
+    if (setting) { // a period in which no stones are due means no limit at all
+        *c = (Clock){seconds == 0 || stones > 0, strtod(request[1], NULL), seconds,
+                     seconds > 0 ? stones : 0};
+        reset_clock(c);
+    } else {
+        c->running |= c->period == 0;
+        c->left[colour] = seconds;
+        c->stones[colour] = stones;
+    }
+    return NULL;
+}
+
 static const char *gtp_answer(Session *s, const char *const request[4], FILE *reply) {
     const char *command = request[0];
     const char *first = request[1];
@@ -160,10 +227,8 @@ static const char *gtp_answer(Session *s, const char *const request[4], FILE *re
     if (same(command, "final_score")) return gtp_final_score(s, reply);
     if (same(command, "final_status_list")) return gtp_final_status_list(s->position, first, reply);
     if (same(command, "komi")) return gtp_komi(s, first);
-    if (same(command, "time_settings") || same(command, "time_left")) { // search has no clock
-        bool begins_well = same(command, "time_left") ? colour >= 0 : is_int(first);
-        return begins_well && is_int(second) && is_int(request[3]) ? NULL : "syntax error";
-    }
+    if (same(command, "time_settings") || same(command, "time_left"))
+        return gtp_time(&s->clock, request);
     if (same(command, "protocol_version")) fputs("2", reply);
     if (same(command, "name")) fputs("azero", reply);
     if (same(command, "version")) fputs(VERSION, reply);
@@ -179,6 +244,7 @@ static const char *gtp_answer(Session *s, const char *const request[4], FILE *re
     if (same(command, "boardsize") || same(command, "clear_board")) {
         s->position = start();
         s->moves = 0;
+        reset_clock(&s->clock);
     }
     if (same(command, "undo") && !s->moves) return "cannot undo";
     if (same(command, "undo")) s->position = s->earlier[--s->moves];
@@ -193,8 +259,8 @@ static void clean_request(char *line, ssize_t length) {
     *end = 0;
 }
 
-static void serve_gtp(const Thinker *thinker, FILE *in, FILE *out) {
-    Session session = {thinker, start()};
+static void serve_gtp(Player *player, FILE *in, FILE *out) {
+    Session session = {player, start()};
     char *line = NULL;
     size_t capacity = 0;
     ssize_t length;
@@ -225,6 +291,10 @@ static void serve_gtp(const Thinker *thinker, FILE *in, FILE *out) {
 }
 
 static void gtp_command(void) {
-    Thinker thinker = new_thinker(new_player(choose_net()), 1);
-    serve_gtp(&thinker, stdin, stdout);
+    Search search = opponents_search();
+    int usual = search.rollouts;
+    if (!was_given(&settings.rollouts)) search.rollouts = MAX_ROLLOUTS; // room, in case of a clock
+    Player player = new_player(choose_net(), search, 1);
+    player.search.rollouts = usual;
+    serve_gtp(&player, stdin, stdout);
 }

@@ -18,14 +18,15 @@ static bool choose_probes(Position probes[PROBES]) {
     return won;
 }
 
-// What is wrong with the net, or NULL. Too large a step can switch off all of a layer's ReLUs for
-// good. The loss then looks ordinary, but the net no longer sees its input. A living net gives two
-// positions the very same value only when it is certain of both, or when every game is a draw.
-static const char *ailment(const Thinker *alone) {
+// What is wrong with the net, or NULL. Too large an update can switch off all of a layer's ReLUs
+// for good. The loss then looks ordinary, but the net no longer sees its input. A living net gives
+// two positions the very same value only when it is certain of both, or when every game is a draw.
+static const char *ailment(Player *alone) {
     Position probes[PROBES];
+    int moves[PROBES];
     Sample *results = NEW(Sample, PROBES);
     bool decisive = choose_probes(probes);
-    bool sound = try_to_think(alone, probes, PROBES, 0, results);
+    bool sound = think(alone, probes, PROBES, moves, results);
     int blind = 0;
     for (int i = 1; i < PROBES; i++)
         blind += probes[i].ply > 0 && fabsf(results[i].value - 0.5F) < 0.49F &&
@@ -36,8 +37,8 @@ static const char *ailment(const Thinker *alone) {
 }
 
 static uint64_t fingerprint(Net net) {
-    char *weights = FETCH(char, net.weights, weight_bytes(net));
-    uint64_t hash = hash_bytes(0, weights, weight_bytes(net));
+    char *weights = FETCH(char, net.weights, net.size * sizeof(float));
+    uint64_t hash = hash_bytes(0, weights, net.size * sizeof(float));
     free(weights);
     return hash;
 }

@@ -2,11 +2,11 @@
 #pragma once
 #include "engine.h"
 #include "../support/safetensors.h"
-#include "thinker.h"
+#include "players.h"
 
 // A search, an outside engine, or with neither, random moves.
 typedef struct {
-    const Thinker *thinker;
+    Player *player;
     Engine *engine;
 } Side;
 
@@ -19,9 +19,6 @@ static int games_of(Score s) { return s.wins + s.draws + s.losses; }
 static double share_of(Score s) { return (s.wins + 0.5 * s.draws) / games_of(s); }
 
 static double elo_at(double share) { return 400 * log10(share / (1 - share)); }
-
-// One imagined draw keeps a whitewash finite.
-static double elo_of(Score s) { return elo_at((s.wins + 0.5 * s.draws + 0.5) / (games_of(s) + 1)); }
 
 // Whether A's true `edge`, its chance of a win less that of a loss, could be this: the observed one
 // is within 1.96 standard errors of it. The variance comes from the likeliest chance of a loss at
@@ -62,18 +59,18 @@ static bool in_play(const Bout *bout) {
 static int move_all(Side side, int which, Bout *bouts, int n, uint32_t moment) {
     Bout **waiting = NEW(Bout *, n);
     Position *positions = NEW(Position, n);
-    Sample *results = NEW(Sample, n);
+    int *moves = NEW(int, n);
     int found = 0;
     for (Bout *bout = bouts; bout < bouts + n; bout++) {
         if (side_to_move(bout) != which || !in_play(bout)) continue;
         positions[found] = bout->record.position;
         waiting[found++] = bout;
     }
-    // An overflow still gives legal moves; whoever runs the match looks for it afterwards.
-    if (side.thinker && found) try_to_think(side.thinker, positions, found, moment, results);
+    if (side.player && found)
+        choose_moves(side.player, positions, found, side.player->search.temperature, moves);
     for (int i = 0; i < found; i++) {
         Random random = random_for(settings.seed, FOR_HOST, i, moment);
-        int move = side.thinker  ? best_move(&results[i])
+        int move = side.player   ? moves[i]
                    : side.engine ? engine_move(side.engine, &waiting[i]->record)
                                  : random_move(PLAYOUT_MOVES(positions[i]), &random);
         if (move == RESIGN)
@@ -83,7 +80,7 @@ static int move_all(Side side, int which, Bout *bouts, int n, uint32_t moment) {
     }
     free(waiting);
     free(positions);
-    free(results);
+    free(moves);
     return found;
 }
 
@@ -143,34 +140,4 @@ static Bout *random_bouts(int n, int plies, uint64_t moment) {
         bouts[i].black = i % 2;
     }
     return bouts;
-}
-
-// ---- The match that ends each generation -------------------------------------------------------
-// It has an eighth of the games, up to 1,024, and a sixteenth of the rollouts, to cost next to
-// nothing.
-
-typedef struct {
-    Thinker thinker;
-    int games;
-} Pit;
-
-static Pit new_pit(Player player) {
-    player.rollouts = CEIL_DIV(player.rollouts, 16);
-    player.noise = 0;
-    int pairs = MIN(CEIL_DIV(settings.games, 16), 512);
-    Pit arena = {new_thinker(player, pairs), 2 * pairs};
-    return arena;
-}
-
-static Score pit(const Pit *arena, Net a, Net b, int64_t number) {
-    Thinker thinkers[2] = {arena->thinker, arena->thinker};
-    thinkers[0].player.net = a;
-    thinkers[1].player.net = b;
-    Side sides[2] = {{&thinkers[0], NULL}, {&thinkers[1], NULL}};
-    uint32_t moment = (uint32_t)number;
-    Bout *bouts = random_bouts(arena->games, MIN(4, EXTENT / 4), number);
-    play_bouts(sides, bouts, arena->games, &moment);
-    Score score = score_bouts(bouts, arena->games);
-    free(bouts);
-    return score;
 }

@@ -1,7 +1,6 @@
 // Net files, and where to look for them.
 #pragma once
-#include "../nn.h"
-#include "flags.h"
+#include "players.h"
 #include "../support/safetensors.h"
 #include <glob.h>
 #ifdef __APPLE__
@@ -62,71 +61,150 @@ static Archive *open_ours(const char *path, const char *kind) {
     return a;
 }
 
-static Shape layer_shape(Net net, int l) {
-    return (Shape){2, {outputs_of(net, l), inputs_of(net, l)}};
+// One matrix of nn.h's table, as a file has it.
+typedef struct {
+    char name[32];
+    Dimensions dimensions;
+    int taps, inputs, offset, size;
+} Filed;
+
+static int count_matrices(const Net *net) {
+    int matrices = 0;
+    for (int i = 0; i < net->tensor_count; i++) matrices += net->tensors[i].copies;
+    return matrices;
 }
 
-// Lists each layer of an array shaped like the weights, as PREFIX.0, PREFIX.1 and so on.
-static void add_layers(Archive *a, const char *prefix, Net net, const float *array) {
-    for (int l = 0; l < layers_of(net); l++) {
-        char name[32];
-        snprintf(name, sizeof name, "%s.%d", prefix, l);
-        add_tensor(a, name, "F32", layer_shape(net, l), array + (size_t)l * net.slot);
+// The weights have the table's own names. Other arrays of their shape have a `prefix` before those,
+// or in place of "layer". Convolutions are (outputs, inputs, height, width), as in PyTorch.
+static Filed filed(const Net *net, const char *prefix, int index) {
+    const Tensor *t = net->tensors;
+    for (; index >= t->copies; t++) index -= t->copies;
+    int size = size_of(*t) / t->copies;
+    int side = t->taps == 9 ? 3 : 1;
+    bool layer = same(t->name, "layer");
+    Filed place = {"",
+                   {net->shape.conv && layer ? 4 : 2, {t->outputs, t->inputs, side, side}},
+                   t->taps,
+                   t->inputs,
+                   t->offset + index * size,
+                   size};
+    snprintf(place.name, sizeof place.name, "%s%s%s.%d", prefix, *prefix && !layer ? "." : "",
+             *prefix && layer ? "" : t->name, t->first + index);
+    return place;
+}
+
+// nn.h keeps a tap's inputs together, and a file an input's taps. This is where a file has weight
+// i.
+static int index_in_file(Filed p, int i) {
+    int in_row = i % (p.taps * p.inputs);
+    return i - in_row + in_row % p.inputs * p.taps + in_row / p.inputs;
+}
+
+// Lists an array shaped like the weights. The caller frees the result once the archive is written.
+static float *add_layers(Archive *a, const char *prefix, const Net *net, const float *array) {
+    float *ours = FETCH(float, array, net->size);
+    float *theirs = net->shape.conv ? NEW(float, net->size) : ours;
+    for (int m = 0; m < count_matrices(net); m++) {
+        Filed p = filed(net, prefix, m);
+        for (int i = 0; i < p.size && theirs != ours; i++)
+            theirs[p.offset + index_in_file(p, i)] = ours[p.offset + i];
+        add_tensor(a, p.name, "F32", p.dimensions, theirs + p.offset);
     }
+    if (theirs != ours) free(ours);
+    return theirs;
+}
+
+// A run has one shape, so this is worked out once.
+static const char *probe_text(Shape shape) {
+    static char text[32];
+    if (!*text) snprintf(text, sizeof text, "%.5g", probe_of(shape));
+    return text;
+}
+
+// Files of release 1.1 and before have no probe.
+static void check_probe(const Archive *a, Shape shape) {
+    const char *stated = find_note(a, "probe");
+    if (stated && !(fabs(strtod(stated, NULL) / probe_of(shape) - 1) < 3e-4))
+        die("%s was made with another nn.h or games.h, and this program would misread it", a->path);
 }
 
 // `earlier` is the settings that the run had before these, or NULL.
-static void save_net(Net net, const char *path, bool finished, const char *earlier) {
-    char *width = format("%d", net.width);
-    char *depth = format("%d", net.depth);
+static void save_net(const Net *net, const char *path, bool finished, const char *earlier) {
+    char *width = format("%d", net->shape.width);
+    char *depth = format("%d", net->shape.depth);
     char *recipe = list_flags(SAVED, true);
     Archive *a = new_archive("azero net");
+    add_note(a, "model", net->shape.conv ? "conv" : "mlp");
     add_note(a, "width", width);
     add_note(a, "depth", depth);
+    add_note(a, "probe", probe_text(net->shape));
     add_note(a, "settings", recipe);
     if (earlier) add_note(a, "earlier_settings", earlier);
     add_note(a, "finished", finished ? "yes" : "no");
-    add_layers(a, "layer", net, net.weights);
+    float *weights = add_layers(a, "", net, net->weights);
     write_archive(a, path);
+    free(weights);
     free(a);
     free(recipe);
     free(depth);
     free(width);
 }
 
-static const Tensor *get_layer(const Archive *a, const char *prefix, Net net, int l) {
-    char name[32];
-    snprintf(name, sizeof name, "%s.%d", prefix, l);
-    const Tensor *t = get_tensor(a, name);
-    if (!same_shape(t->shape, layer_shape(net, l)) ||
-        !(same(t->type, "F32") || same(t->type, "F16")))
-        die("%s: '%s' should be %d x %d, in F32 or F16", a->path, name, outputs_of(net, l),
-            inputs_of(net, l));
+static const Stored *get_matrix(const Archive *a, Filed p) {
+    const Stored *t = get_tensor(a, p.name);
+    const char *kernel = p.dimensions.dimensions == 2 ? "" : p.taps == 9 ? " x 3 x 3" : " x 1 x 1";
+    if (!same_dimensions(t->shape, p.dimensions) || !(same(t->type, "F32") || same(t->type, "F16")))
+        die("%s: '%s' should be %d x %d%s, in F32 or F16", a->path, p.name,
+            (int)p.dimensions.size[0], p.inputs, kernel);
     return t;
 }
 
-static float element(const Tensor *t, size_t i) {
+static float element(const Stored *t, size_t i) {
     float single;
     uint16_t bits;
     if (t->type[1] == '3') return *(float *)memcpy(&single, (const char *)t->data + 4 * i, 4);
     memcpy(&bits, (const char *)t->data + 2 * i, 2);
+    // Moved into a float's places, a half is too small by the difference of their exponents'
+    // biases.
+    uint32_t wide = (uint32_t)(bits >> 15) << 31 | (uint32_t)(bits & 0x7fff) << 13;
     int exponent = bits >> 10 & 31;
-    int mantissa = (bits & 1023) + (exponent ? 1024 : 0);
-    float size = exponent == 31 ? INFINITY : ldexpf((float)mantissa, MAX(exponent, 1) - 25);
-    return bits >> 15 ? -size : size;
+    if (exponent == 0) return (bits >> 15 ? -0x1p-24F : 0x1p-24F) * (float)(bits & 1023);
+    wide += (exponent == 31 ? 255 - 31 : 127 - 15) << 23;
+    return *(float *)memcpy(&single, &wide, 4);
 }
 
 // The inverse of add_layers, into a new array on the host.
-static float *read_layers(const Archive *a, const char *prefix, Net net) {
-    float *array = NEW(float, (size_t)layers_of(net) * net.slot);
-    for (int l = 0; l < layers_of(net); l++) {
-        const Tensor *t = get_layer(a, prefix, net, l);
-        for (int i = 0; i < outputs_of(net, l) * inputs_of(net, l); i++)
-            if (!is_finite(array[(size_t)l * net.slot + i] = element(t, i)))
+static float *read_layers(const Archive *a, const char *prefix, const Net *net) {
+    float *array = NEW(float, net->size);
+    for (int m = 0; m < count_matrices(net); m++) {
+        Filed p = filed(net, prefix, m);
+        const Stored *t = get_matrix(a, p);
+        for (int i = 0; i < p.size; i++)
+            if (!is_finite(array[p.offset + i] = element(t, p.taps > 1 ? index_in_file(p, i) : i)))
                 die("%s: '%s' holds NaN or infinity", a->path, t->name);
     }
     return array;
 }
+
+static Shape read_shape(const Archive *a) {
+    const char *model = find_note(a, "model") ? find_note(a, "model") : "mlp";
+    long width = strtol(get_note(a, "width"), NULL, 10);
+    long depth = strtol(get_note(a, "depth"), NULL, 10);
+    if (!same(model, "mlp") && !same(model, "conv"))
+        die("%s claims the model '%s'; the models are mlp and conv", a->path, model);
+    if (width < 16 || width > MAX_WIDTH || width % 16 || depth < 1 || depth > MAX_DEPTH)
+        die("%s claims width %s and depth %s; the widths are the multiples of 16 up to %d, the depths 1 to %d",
+            a->path, get_note(a, "width"), get_note(a, "depth"), MAX_WIDTH, MAX_DEPTH);
+    return (Shape){(int)width, (int)depth, same(model, "conv")};
+}
+
+// The rung that nets of one shape are played on, and why.
+typedef struct {
+    Shape shape;
+    Rung rung;
+    const char *why;
+} Verdict;
+static Verdict last_verdict; // many nets of one shape need one check
 
 // `path` is a net file, or a directory that holds net.safetensors.
 static Net load_net(const char *path) {
@@ -134,19 +212,21 @@ static Net load_net(const char *path) {
     bool directory = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
     char *file = format("%s%s", path, directory ? "/net.safetensors" : "");
     Archive *a = open_ours(file, "azero net");
-    const char *width = get_note(a, "width");
-    long depth = strtol(get_note(a, "depth"), NULL, 10);
-    if (index_in("128|256|512", width, strlen(width)) < 0 || depth < 1 || depth > MAX_DEPTH)
-        die("%s claims width %s and depth %s; the widths are 128, 256 and 512, the depths 1 to %d",
-            file, width, get_note(a, "depth"), MAX_DEPTH);
-    Net shape = {(int)strtol(width, NULL, 10), (int)depth};
-    for (int l = 0; l < layers_of(shape); l++) get_layer(a, "layer", shape, l);
-    if (a->tensor_count != layers_of(shape))
-        die("%s has tensors that are not layers of the net", file);
+    Shape shape = read_shape(a);
+    Net table = describe_net(shape);
+    for (int m = 0; m < count_matrices(&table); m++) get_matrix(a, filed(&table, "", m));
+    if (a->tensor_count != count_matrices(&table))
+        die("%s has tensors that this program's nn.h does not", file);
     verify_checksum(a);
-    Net net = new_net(shape.width, shape.depth);
-    float *weights = read_layers(a, "layer", net);
-    set_weights(net, weights);
+    check_probe(a, shape);
+    float *weights = read_layers(a, "", &table);
+    Verdict *v = &last_verdict;
+    if (v->shape.width != shape.width || v->shape.depth != shape.depth ||
+        v->shape.conv != shape.conv)
+        v->rung = choose_rung(shape, false, &v->why);
+    v->shape = shape;
+    Net net = new_net_on(v->rung, shape);
+    set_weights(&net, weights);
     free(weights);
     close_archive(a);
     free(file);
@@ -212,11 +292,12 @@ static Net choose_net(void) {
     bool own = !settings.net && !same(path, shipped);
     Net net = load_net(path);
     fprintf(stderr, "azero " GAME " on the %s\n", device.name);
-    fprintf(stderr, "net: %s (%s%dx%d)\n", path,
+    fprintf(stderr, "net: %s (%s%s%dx%d)\nkernels: %s (%s)\n", path,
             settings.net ? ""
             : own        ? "the newest finished run, "
                          : "shipped, ",
-            net.width, net.depth);
+            net.shape.conv ? "conv " : "", net.shape.width, net.shape.depth,
+            rung_names[last_verdict.rung], last_verdict.why);
     char *typed = for_shell(shipped);
     if (own && !access(shipped, F_OK))
         fprintf(stderr, "That is your own net. For the shipped one, add --net %s\n", typed);

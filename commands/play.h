@@ -1,47 +1,7 @@
 // The play command: a game against a person at a terminal.
 #pragma once
 #include "nets.h"
-
-static bool wins_at_once(Position p, int move) {
-    return outcome(play(p, move)) != OPEN && winning_side(play(p, move)) == mover(p);
-}
-
-static bool loses_at_once(Position p, int move) {
-    Position next = play(p, move);
-    if (outcome(next) != OPEN) return winning_side(next) == 1 - mover(p);
-    if (mover(next) == mover(p)) return false;
-    for (Bits replies = legal_moves(next); any(replies);
-         replies = without(replies, only(last(replies))))
-        if (wins_at_once(next, last(replies))) return true;
-    return false;
-}
-
-// To the search a slow win is as good as a quick one, and a lost game is lost whatever it does. A
-// person expects it to finish, and to block. With `vary`, it draws from the improved policy.
-static int polite_move(const Thinker *thinker, Position p, bool vary, uint32_t moment) {
-    Bits legal = legal_moves(p);
-    Bits safe = nothing();
-    for (int move = 0; move < MOVES; move++) {
-        if (!has(legal, move)) continue;
-        if (wins_at_once(p, move)) return move;
-        if (!loses_at_once(p, move)) safe = with(safe, move);
-    }
-    Sample result;
-    think(thinker, &p, 1, moment, &result);
-    if (!any(safe)) safe = legal;
-    int best = last(safe);
-    int total = 0;
-    for (int move = 0; move < MOVES; move++) {
-        if (!has(safe, move)) continue;
-        if (result.policy[move] > result.policy[best]) best = move;
-        total += result.policy[move];
-    }
-    Random random = random_for(settings.seed, FOR_HOST, 0, moment);
-    int point = random_below(&random, total);
-    for (int move = 0; move < MOVES && vary; move++)
-        if (has(safe, move) && (point -= result.policy[move]) < 0) return move;
-    return best;
-}
+#include "notation.h"
 
 // The caller frees it.
 static char *picture_of(Position p) {
@@ -121,7 +81,7 @@ static bool undo(Record *record) {
 }
 
 // Asks until the position changes. Returns false if the person leaves.
-static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
+static bool persons_turn(Record *record, Player *player, Lines *in) {
     Position p = record->position;
     for (;;) {
         printf("Your move as %s (or help, hint, undo, quit): ", mover(p) ? "O" : "X");
@@ -135,7 +95,7 @@ static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
         if (same(text, "help") || same(text, "?")) {
             explain(p);
         } else if (same(text, "hint")) {
-            announce("I would play", p, polite_move(thinker, p, false, p.ply));
+            announce("I would play", p, move_for(player, p, 0));
         } else if (same(text, "undo")) {
             if (undo(record)) return true;
             puts("There is nothing to undo.");
@@ -150,9 +110,9 @@ static bool persons_turn(Record *record, const Thinker *thinker, Lines *in) {
 
 static void play_command(void) {
     Record record = read_operands(settings.operands, settings.operand_count);
-    Thinker thinker = new_thinker(new_player(choose_net()), 1);
+    Player player = new_player(choose_net(), opponents_search(), 1);
     Lines in = {stdin, "standard input"};
-    uint32_t moment = was_given(&settings.seed) ? 0 : (uint32_t)fmod(now() * 1e6, INT32_MAX);
+    if (!was_given(&settings.seed)) player.search.seed = (uint64_t)(now() * 1e6);
     for (Position p; outcome(p = record.position) == OPEN;) {
         bool person = mover(p) == settings.side;
         if (must_pass(p)) {
@@ -160,9 +120,10 @@ static void play_command(void) {
             add_move(&record, pass_move(p));
         } else if (person) {
             show_board(&record);
-            if (!persons_turn(&record, &thinker, &in)) break;
+            if (!persons_turn(&record, &player, &in)) break;
         } else {
-            int move = polite_move(&thinker, p, p.ply <= EXTENT / 6, moment++);
+            bool vary = p.ply <= EXTENT / 6 && !was_given(&settings.temperature);
+            int move = move_for(&player, p, vary ? 1 : settings.temperature);
             announce("I play", p, move);
             add_move(&record, move);
         }

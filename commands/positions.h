@@ -5,7 +5,6 @@
 #pragma once
 #include "nets.h"
 #include "notation.h"
-#include "thinker.h"
 
 typedef struct {
     int count;
@@ -84,11 +83,11 @@ static glob_t own_sets(void) {
 }
 
 // Returns -1 if the net overflowed.
-static int count_mistakes(const Thinker *thinker, const Exam *exam) {
-    Sample *results = NEW(Sample, exam->count);
-    bool sound = try_to_think(thinker, exam->positions, exam->count, 0, results);
+static int count_mistakes(Player *player, const Exam *exam) {
+    int *moves = NEW(int, exam->count);
+    bool sound = think(player, exam->positions, exam->count, moves, NULL);
     int mistakes = 0;
-    for (int i = 0; i < exam->count; i++) mistakes += !has(exam->good[i], best_move(&results[i]));
-    free(results);
+    for (int i = 0; i < exam->count; i++) mistakes += !has(exam->good[i], moves[i]);
+    free(moves);
     return sound ? mistakes : -1;
 }

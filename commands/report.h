@@ -25,7 +25,7 @@ static const struct {
     {"generation", " gen", 0, 1},
     {"seconds", "seconds", 1, 1},
     {"games", "    games", 0, 1},
-    {"simulations_per_second", "M sims/s", ON_GPU ? 0 : 2, 1e6},
+    {"simulations_per_second", "M sims/s", ON_GPU ? 1 : 2, 1e6},
     {"policy_loss", "policy", 3, 1},
     {"value_loss", "value", 3, 1},
     {"policy_entropy", "entropy", 3, 1},
@@ -37,7 +37,7 @@ static const struct {
 
 typedef struct {
     double figure[FIGURES]; // NaN where there is nothing to say
-} Row;
+} Report;
 
 static void clear_bar(void) {
     if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
@@ -49,7 +49,7 @@ static void print_table_head(void) {
     fflush(stdout);
 }
 
-static void print_table_row(const Row *row) {
+static void print_table_row(const Report *row) {
     clear_bar();
     for (int i = 0; i < FIGURES; i++) {
         int width = (int)strlen(figures[i].in_table);
@@ -67,7 +67,7 @@ static void write_log_head(FILE *log) {
         fprintf(log, "%s%s", figures[i].in_log, i + 1 < FIGURES ? "," : "\n");
 }
 
-static void write_log_row(FILE *log, const Row *row) {
+static void write_log_row(FILE *log, const Report *row) {
     for (int i = 0; i < FIGURES; i++) {
         int decimals = i == GENERATION || i == GAMES || i == SPEED ? 0 : figures[i].decimals + 2;
         if (!isnan(row->figure[i]))
@@ -90,13 +90,12 @@ static void show_progress(double done, double seconds_left, const char *note) {
             left % 60, note, terminal ? "" : "\n");
 }
 
-static void describe_forest(Forest forest, int rollouts) {
-    const char *near = ON_GPU ? "shared memory" : "each core's own memory";
-    fprintf(stderr, "%d games a block; ", forest.rows);
-    if (forest.shared_nodes == rollouts || forest.shared_nodes == 0)
-        fprintf(stderr, "trees in %s", forest.shared_nodes ? near : "global memory");
-    else
-        fprintf(stderr, "%d nodes of each tree in %s and the rest in global", forest.shared_nodes,
-                near);
-    fprintf(stderr, "; %.0f MB allocated\n", (double)device.taken / 1e6);
+static void describe_player(const Player *p, Rung rung, const char *why) {
+    int n = p->forest.count;
+    fprintf(stderr, "kernels: %s (%s); ", rung_names[rung], why);
+    if (is_fused(p))
+        fprintf(stderr, "%d games a block, with %d nodes of each tree in %s; ",
+                choose_rows(p->net.shape, n), count_near_nodes(p, n),
+                ON_GPU ? "shared memory" : "the core's own memory");
+    fprintf(stderr, "%.0f MB allocated\n", (double)device.taken / 1e6);
 }

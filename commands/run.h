@@ -12,12 +12,11 @@ static struct {
     History history;
     FILE *log;
     Exam exam; // the project's own positions, if this game has any
-    Thinker examiner;
-    uint64_t untrained; // the fingerprint of the net before its first step
-    float *last_good;   // on the device: the net at the last sound report
-    int64_t good_turn;  // when that was
-    double origin;      // the time at which the run would have begun, had it never stopped
-    double next_save;   // in the run's seconds
+    Player examiner;
+    uint64_t untrained;                   // the fingerprint of the net before its first update
+    float *last_good;                     // on the device: the net at the last sound report
+    int64_t good_turn;                    // when that was
+    double next_save;                     // in the run's seconds
     double first_progress, first_seconds; // where this process took over
     int rows_shown;                       // in 25ths of the run
 } keeper;
@@ -94,7 +93,7 @@ static Net saved_net(const Run *run) { return settings.gate ? run->champion : ru
 // A finished net gives way only to another.
 static void keep_net(Net net, bool finished) {
     if (finished || !keeper.once_finished)
-        save_net(net, keeper.net_path, finished, keeper.history.earlier_settings);
+        save_net(&net, keeper.net_path, finished, keeper.history.earlier_settings);
 }
 
 // Stops the run with the last net that was sound. The last checkpoint stays as it is.
@@ -113,10 +112,10 @@ static void diverge(const Run *run, const char *sign) {
 // Moves the device's tallies into the sums, and makes sure that the newest weights are sound.
 static void take_stock(const Run *run) {
     Sums *sums = &keeper.history.sums;
-    Tally *tallies = FETCH(Tally, run->forest.tallies, settings.games);
-    Loss *losses = FETCH(Loss, run->losses, settings.batchsize);
-    clear(run->forest.tallies, settings.games * sizeof(Tally));
-    clear(run->losses, settings.batchsize * sizeof(Loss));
+    Tally *tallies = FETCH(Tally, run->self_play.tallies, settings.games);
+    Loss *losses = FETCH(Loss, run->trainer.losses, settings.batchsize);
+    clear(run->self_play.tallies, settings.games * sizeof(Tally));
+    clear(run->trainer.losses, settings.batchsize * sizeof(Loss));
     for (const Tally *t = tallies; t < tallies + settings.games; t++) {
         sums->games += t->games;
         sums->plies += t->plies;
@@ -139,8 +138,8 @@ static void take_stock(const Run *run) {
 // The saved net's share of mistakes, or NaN for a game with no positions of ours.
 static double examine(const Run *run) {
     if (!keeper.exam.count) return NAN;
-    Thinker examiner = keeper.examiner;
-    examiner.player.net = saved_net(run);
+    Player examiner = keeper.examiner;
+    examiner.net = saved_net(run);
     int mistakes = count_mistakes(&examiner, &keeper.exam);
     if (mistakes < 0) diverge(run, "the net's numbers overflowed");
     return (double)mistakes / keeper.exam.count;
@@ -154,7 +153,7 @@ static void checkpoint(const Run *run, bool finished) {
     if (run->turn) keep_net(saved_net(run), finished);
     save_state(run, &keeper.history, keeper.state_path);
     keeper.next_save =
-        now() - keeper.origin + (now() - began) / 0.03 * (run->turn < run->forest.turns ? 2 : 1);
+        now() - run->origin + (now() - began) / 0.03 * (run->turn < run->self_play.turns ? 2 : 1);
 }
 
 static void check_log(void) {
@@ -188,24 +187,21 @@ static void resume_run(Run *run) {
 }
 
 // `run` is as it would be before its first turn.
-static void open_run(Run *run) {
+static void open_run(Run *run, const char *why_this_rung) {
     glob_t sets = own_sets();
     for (size_t i = 0; i < sets.gl_pathc; i++) read_exam(&keeper.exam, sets.gl_pathv[i]);
     globfree(&sets);
-    Player alone = new_player(run->net);
-    alone.rollouts = 1;
-    alone.noise = 0;
-    keeper.examiner = new_thinker(alone, MAX(keeper.exam.count, PROBES));
-    keeper.last_good = (float *)allocate(weight_bytes(run->net), "--width or --depth");
+    keeper.examiner = new_judge(run->net, net_alone(), MAX(keeper.exam.count, PROBES));
+    keeper.last_good = ALLOCATE(float, run->net.size, "--width or --depth");
     keeper.untrained = fingerprint(run->net);
 
     if (keeper.resumed)
         resume_run(run);
     else
         make_directory();
-    copy(keeper.last_good, saved_net(run).weights, weight_bytes(run->net));
+    copy(keeper.last_good, saved_net(run).weights, run->net.size * sizeof(float));
     keeper.good_turn = run->turn;
-    keeper.origin = now() - run->seconds;
+    run->origin = now() - run->seconds;
     keeper.first_seconds = run->seconds;
     keeper.first_progress = -1;
     stop_on(SIGINT);
@@ -218,39 +214,40 @@ static void open_run(Run *run) {
     // Rows after the checkpoint are about to be made again, so the log starts from the saved ones.
     FILE *log = begin_replacing(keeper.log_path);
     write_log_head(log);
-    for (int i = 0; i < keeper.history.row_count; i++) write_log_row(log, &keeper.history.rows[i]);
+    for (int i = 0; i < keeper.history.report_count; i++)
+        write_log_row(log, &keeper.history.reports[i]);
     finish_replacing(log, keeper.log_path);
     keeper.log = fopen(keeper.log_path, "a");
     if (!keeper.log) die("cannot write %s: %s", keeper.log_path, strerror(errno));
 
     char *recipe = list_flags(SAVED, true);
     fprintf(stderr, "azero " GAME " on the %s\n%s\n", device.name, recipe);
-    describe_forest(run->forest, settings.rollouts);
+    describe_player(&run->player, run->recipe.rung, why_this_rung);
     fprintf(stderr, "%s %s\n\n", keeper.resumed ? "resuming" : "writing to", keeper.directory);
     free(recipe);
     print_table_head();
 }
 
-// After each turn, which `steps` training steps followed.
-static void watch_run(Run *run, int64_t steps) {
-    if (overflowed(run->forest)) diverge(run, "the net's numbers overflowed");
-    run->seconds = now() - keeper.origin;
+// After each turn, with its updates.
+static void watch_run(const Run *run, int64_t updates) {
+    if (overflowed(&run->player)) diverge(run, "the net's numbers overflowed");
     keeper.history.sums.turns++;
-    keeper.history.sums.samples += (double)steps * settings.batchsize;
+    keeper.history.sums.samples += (double)updates * settings.batchsize;
 }
 
 static void report_generation(const Run *run) {
     double done = progress(run);
     History *history = &keeper.history;
-    Row row;
+    Report row;
     take_stock(run);
     row.figure[MISTAKES] = examine(run);
     Sums sums = history->sums;
     double moves = sums.turns * settings.games;
     row.figure[GENERATION] = (double)CEIL_DIV(run->turn, MAX_PLIES);
-    row.figure[SECONDS] = now() - keeper.origin;
+    row.figure[SECONDS] = now() - run->origin;
     row.figure[GAMES] =
-        sums.games + (history->row_count ? history->rows[history->row_count - 1].figure[GAMES] : 0);
+        sums.games +
+        (history->report_count ? history->reports[history->report_count - 1].figure[GAMES] : 0);
     row.figure[SPEED] = moves * settings.rollouts / (row.figure[SECONDS] - sums.since);
     row.figure[POLICY_LOSS] = sums.policy_loss / sums.samples;
     row.figure[VALUE_LOSS] = sums.value_loss / sums.samples;
@@ -258,17 +255,17 @@ static void report_generation(const Run *run) {
     row.figure[LENGTH_OF_GAME] = sums.plies / sums.games;
     row.figure[FIRST_PLAYER_WINS] = sums.first_player_wins / sums.games;
     row.figure[ELO] = settings.gate ? run->champion_elo : run->elo;
-    GROW(Row, history->rows, history->row_count);
-    history->rows[history->row_count++] = row;
+    GROW(Report, history->reports, history->report_count);
+    history->reports[history->report_count++] = row;
     memset(&history->sums, 0, sizeof history->sums);
     history->sums.since = row.figure[SECONDS];
 
     write_log_row(keeper.log, &row);
     check_log();
-    if (history->row_count == 1 || (int)(25 * done + 1e-9) > keeper.rows_shown)
+    if (history->report_count == 1 || (int)(25 * done + 1e-9) > keeper.rows_shown)
         print_table_row(&row);
     keeper.rows_shown = (int)(25 * done + 1e-9);
-    copy(keeper.last_good, saved_net(run).weights, weight_bytes(run->net));
+    copy(keeper.last_good, saved_net(run).weights, run->net.size * sizeof(float));
     keeper.good_turn = run->turn;
 }
 
@@ -296,11 +293,11 @@ static void checkpoint_if_due(const Run *run) {
 // A net that is still the untrained one is never finished, so no command takes it unasked. That
 // is a failure too, unless --lr asked for it.
 static void close_run(const Run *run) {
-    bool trained = run->step && fingerprint(saved_net(run)) != keeper.untrained;
+    bool trained = run->updates && fingerprint(saved_net(run)) != keeper.untrained;
     checkpoint(run, trained);
     fclose(keeper.log);
     clear_bar();
-    if (!run->step)
+    if (!run->updates)
         die("the net in %s is untrained: the games did not fill one batch; lengthen the run, or lower --batchsize",
             keeper.directory);
     if (!trained && settings.gate)

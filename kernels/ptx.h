@@ -1,11 +1,27 @@
-// Tensor-core instructions as functions, since C has no names for them. nn.h draws a Patch, and
-// NVIDIA's "Parallel Thread Execution ISA" defines the instructions. A whole warp calls each one.
+// Tensor-core instructions as functions, since C has no names for them. NVIDIA's "Parallel Thread
+// Execution ISA" defines them. A whole warp calls each one.
+//
+// A tensor core multiplies 16 x 16 *patches* of 16-bit numbers, and sums in 32 bits. Each of a
+// warp's 32 lanes holds 8 of a patch's numbers, as one pair of neighbours from each 8 x 8 quarter:
+//
+//       pair 0   pair 2         within a quarter:   lanes  0  0  1  1  2  2  3  3
+//       pair 1   pair 3                                    4  4  5  5  6  6  7  7   and so on
+//
+// Operands and sums share this layout.
 #pragma once
 #include "../support/device.h"
+#if ON_GPU
 
 typedef struct {
     alignas(16) uint32_t pair[4];
 } Patch;
+
+// Where the first number of this lane's pair i lies in the patch.
+DEVICE int pair_row(int i) { return lane_index() / 4 + i % 2 * 8; }
+DEVICE int pair_column(int i) { return lane_index() % 4 * 2 + i / 2 * 8; }
+
+// The shuffle shows the compiler that the lanes agree.
+DEVICE int warp_index(void) { return __shfl_sync(~0U, threadIdx.x / WARP, 0); }
 
 DEVICE half2 as_halves(uint32_t pair) { return *(half2 *)&pair; }
 DEVICE uint32_t as_pair(half2 halves) { return *(uint32_t *)&halves; }
@@ -21,6 +37,20 @@ DEVICE Patch to_patch(const float floats[8]) {
     Patch p;
     UNROLLED(i, 4) p.pair[i] = as_pair(__floats2half2_rn(floats[2 * i], floats[2 * i + 1]));
     return p;
+}
+
+// All ones for each number of the pair that is above 0.
+DEVICE uint32_t positive(uint32_t pair) { return __hgt2_mask(as_halves(pair), as_halves(0)); }
+
+// ReLU, if `wanted`. An overflow must reach the outputs to be noticed, so it lets NaN through.
+DEVICE Patch relu(Patch x, bool wanted) {
+    half2 lowest = __float2half2_rn(wanted ? 0 : -INFINITY);
+#if __CUDA_ARCH__ >= 800
+    UNROLLED(i, 4) x.pair[i] = as_pair(__hmax2_nan(as_halves(x.pair[i]), lowest));
+#else
+    UNROLLED(i, 4) x.pair[i] &= ~__hlt2_mask(as_halves(x.pair[i]), lowest);
+#endif
+    return x;
 }
 
 DEVICE Patch load(const Patch *from) {
@@ -51,17 +81,6 @@ DEVICE void mma(float sums[8], Patch a, Patch b) {
     }
 }
 
-// Each lane names one line of a quarter in shared memory, and the four quarters are dealt out.
-DEVICE Patch load_transposed(const half *line) {
-    uint32_t address = __cvta_generic_to_shared(line);
-    Patch p;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(p.pair[0]), "=r"(p.pair[1]), "=r"(p.pair[2]), "=r"(p.pair[3])
-                 : "r"(address)
-                 : "memory");
-    return p;
-}
-
 DEVICE Patch transpose(Patch p) {
     Patch t;
     UNROLLED(i, 4) {
@@ -73,9 +92,52 @@ DEVICE Patch transpose(Patch p) {
     return t;
 }
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL // Hopper's warpgroup instructions, which four warps call together
+// A matrix in shared memory, where tensor cores read it quarter by quarter. A quarter is 8 *lines*
+// of 16 bytes, end to end, and everything here is counted in lines.
+typedef struct {
+    uint32_t corner;
+    int down, across; // the ways to the next 8 rows, and to the next 8 columns
+    bool turned;      // a line holds part of a column, rather than of a row
+} Operand;
 
-#define WEIGHTS(p) "r"((p).pair[0]), "r"((p).pair[1]), "r"((p).pair[2]), "r"((p).pair[3])
+DEVICE uint32_t line_of(const void *shared) { return __cvta_generic_to_shared(shared) / 16; }
+
+#define LDMATRIX(variant)                                                                          \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" variant ".shared.b16 {%0,%1,%2,%3}, [%4];"        \
+                 : "=r"(p.pair[0]), "=r"(p.pair[1]), "=r"(p.pair[2]), "=r"(p.pair[3])              \
+                 : "r"(address)                                                                    \
+                 : "memory")
+
+// The patch at the operand's corner, or n patches below it. Each lane names one line.
+DEVICE Patch load_shared(Operand b, int n) {
+    int lane = lane_index();
+    uint32_t own = 16 * (lane / 8 % 2 * b.down + lane / 16 * b.across + lane % 8);
+    uint32_t address = own + 16 * b.corner + 32 * n * b.down;
+    Patch p;
+    if (b.turned)
+        LDMATRIX(".trans");
+    else
+        LDMATRIX("");
+    return p;
+}
+
+// `multiply_shared` adds a * b^T to the sums, where b is `patches` high. A group of those calls
+// stands between begin_products and end_products, and may still be running afterwards: only the
+// group before it is sure to be done, until await_sums. `publish` lets them see the block's writes.
+#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+
+DEVICE void multiply_shared(float sums[][8], Patch a, Operand b, int patches) {
+    UNROLLED(n, patches) mma(sums[n], a, load_shared(b, n));
+}
+
+DEVICE void begin_products(void) {}
+DEVICE void end_products(void) {}
+DEVICE void await_sums(float sums[][8], int patches) {}
+DEVICE void publish(void) { __syncthreads(); }
+
+#else // Hopper: four warps multiply together, in the background, straight from shared memory.
+
+#define PAIRS(p) "r"((p).pair[0]), "r"((p).pair[1]), "r"((p).pair[2]), "r"((p).pair[3])
 #define SUMS(s) EIGHT((s)[0]), EIGHT((s)[1]), EIGHT((s)[2]), EIGHT((s)[3])
 #define FIRST_32                                                                                   \
     "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"                                       \
@@ -83,31 +145,46 @@ DEVICE Patch transpose(Patch p) {
 #define NEXT_32                                                                                    \
     "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"                             \
     "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA(turned)                                                                              \
+    if (patches - n < 8)                                                                           \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "                         \
+                     "{" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, " turned ";"                \
+                     : SUMS(sums + n)                                                              \
+                     : PAIRS(a), "l"(descriptor));                                                 \
+    else                                                                                           \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "                        \
+                     "{" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, " turned ";"    \
+                     : SUMS(sums + n), SUMS(sums + n + 4)                                          \
+                     : PAIRS(a), "l"(descriptor))
 
-// Starts sums += a * b^T, where b is 64 or 128 `rows` in shared memory, given by a descriptor.
-DEVICE void wgmma(float sums[][8], Patch a, uint64_t b, int rows) {
-    if (rows == 64)
-        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
-                     "{" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
-                     : SUMS(sums)
-                     : WEIGHTS(a), "l"(b));
-    else
-        asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-                     "{" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 1;"
-                     : SUMS(sums), SUMS(sums + 4)
-                     : WEIGHTS(a), "l"(b));
+// An instruction takes 4 or 8 patches.
+DEVICE void multiply_shared(float sums[][8], Patch a, Operand b, int patches) {
+    UNROLLED(eighth, CEIL_DIV(patches, 8)) {
+        int n = 8 * eighth;
+        uint64_t descriptor = (b.corner + 2 * n * b.down + (b.across << 16)) | (uint64_t)b.down
+                                                                                   << 32;
+        if (b.turned) {
+            WGMMA("1");
+        } else {
+            WGMMA("0");
+        }
+    }
 }
 
-// A group of products starts and ends with these.
-DEVICE void wgmma_begin(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void begin_products(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-// Waits until at most this many groups are still running.
-#define WGMMA_WAIT(groups) asm volatile("wgmma.wait_group.sync.aligned " #groups ";" ::: "memory")
+DEVICE void end_products(void) {
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
 
-// No instruction: it keeps the compiler from reading the sums any earlier.
-DEVICE void pin(float sums[8]) { asm volatile("" : EIGHT(sums)::"memory"); }
+DEVICE void await_sums(float sums[][8], int patches) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    UNROLLED(n, patches) asm volatile("" : EIGHT(sums[n])::"memory"); // not to be read any earlier
+}
 
-// Lets wgmma see what this thread has written to shared memory.
-DEVICE void show_to_wgmma(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void publish(void) {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+}
+#endif
 #endif

@@ -25,6 +25,12 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
+#define SWAP(type, a, b)                                                                           \
+    do {                                                                                           \
+        type swapped = (a);                                                                        \
+        (a) = (b);                                                                                 \
+        (b) = swapped;                                                                             \
+    } while (0)
 #define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
 
@@ -66,6 +72,7 @@ PRINTF_LIKE static inline char *format(const char *pattern, ...) {
     return text;
 }
 
+#define TUNE(name, otherwise) (getenv(name) ? atoi(getenv(name)) : otherwise)
 static inline bool same(const char *a, const char *b) { return strcmp(a, b) == 0; }
 
 static inline double now(void) {

@@ -5,12 +5,22 @@
 #include "cores.h"
 #include "memory.h"
 
+typedef struct Held {
+    void *memory;
+    size_t bytes;
+    bool on_host, claimed;
+    struct Held *older;
+} Held;
+
+enum { ALIGNMENT = 64 }; // a cache line, so that no vector straddles two
+
 static struct {
     char name[300];
     int processors;       // blocks that can run side by side
-    int fewest_rows;      // the smallest tile that the matrix routine handles
+    bool hopper;          // whether this program has the instructions that only Hopper cards have
     size_t shared_bytes;  // shared memory that one block may have
     size_t memory, taken; // bytes free at the start, and bytes that we hold
+    Held *held;           // the newest allocation
 } device;
 
 #ifdef __CUDACC__ // -------------------------------------------------------------------------------
@@ -20,7 +30,8 @@ static struct {
 #define ON_GPU 1
 #define HOST_DEVICE static inline __host__ __device__
 #define DEVICE static __device__ __forceinline__
-#define KERNEL static __global__ __launch_bounds__(256, 1)
+#define KERNEL_OF(threads, blocks) static __global__ __launch_bounds__(threads, blocks)
+#define KERNEL KERNEL_OF(256, 1) // the most threads to a block, and blocks wanted on a processor
 extern __shared__ __align__(128) char shared_memory[];
 
 static void check_cuda(cudaError_t error, const char *what) {
@@ -48,6 +59,12 @@ static void check_cuda(cudaError_t error, const char *what) {
 #define LAUNCH_TILED(kernel, rows, ...)                                                            \
     LAUNCH(((rows) == 128 ? kernel<128> : (rows) == 64 ? kernel<64> : kernel<32>), __VA_ARGS__)
 
+// A thread takes one round of the loop. Short loops get small blocks, to reach every processor.
+#define EACH(i, n) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i = (n))
+#define EACH_THREADS(n) ((n) > 256 * device.processors ? 256 : 32)
+#define LAUNCH_EACH(kernel, n, ...)                                                                \
+    LAUNCH(kernel, CEIL_DIV(n, EACH_THREADS(n)), EACH_THREADS(n), 0, n, __VA_ARGS__)
+
 DEVICE float warp_sum(float x) {
     for (int offset = 16; offset; offset /= 2) x += __shfl_xor_sync(~0u, x, offset);
     return x;
@@ -72,7 +89,7 @@ static int choose_card(void) {
     return best;
 }
 
-static void open_device(void) {
+static inline void open_device(void) {
     int chosen = choose_card();
     cudaDeviceProp card;
     cudaFuncAttributes built;
@@ -83,19 +100,23 @@ static void open_device(void) {
     CUDA(cudaFuncGetAttributes(&built, probe));
     snprintf(device.name, sizeof device.name, "GPU (%s, sm_%d code)", card.name, built.ptxVersion);
     device.processors = card.multiProcessorCount;
-    device.fewest_rows = built.ptxVersion == 90 ? 64 : 32;
+    device.hopper = built.ptxVersion == 90;
     device.shared_bytes = card.sharedMemPerBlockOptin;
 }
 
-static void *try_allocate(size_t bytes) {
+static inline void *try_allocate(size_t bytes, bool on_host) {
     void *memory;
-    if (cudaMalloc(&memory, bytes) != cudaSuccess) return NULL;
+    if (on_host ? cudaMallocHost(&memory, bytes) : cudaMalloc(&memory, bytes)) return NULL;
+    if (on_host) return memset(memory, 0, bytes);
     CUDA(cudaMemset(memory, 0, bytes));
     return memory;
 }
-static void clear(void *memory, size_t bytes) { CUDA(cudaMemset(memory, 0, bytes)); }
-static void wait_for_device(void) { CUDA(cudaDeviceSynchronize()); }
-static void copy(void *to, const void *from, size_t bytes) {
+static inline void give_back(void *memory, bool on_host) {
+    CUDA(on_host ? cudaFreeHost(memory) : cudaFree(memory));
+}
+static inline void clear(void *memory, size_t bytes) { CUDA(cudaMemset(memory, 0, bytes)); }
+static inline void wait_for_device(void) { CUDA(cudaDeviceSynchronize()); }
+static inline void copy(void *to, const void *from, size_t bytes) {
     CUDA(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
 }
 
@@ -110,18 +131,11 @@ static _Thread_local alignas(64) char shared_memory[512 << 10];
 static _Thread_local struct { int x; } blockIdx;
 static const struct { int x; } threadIdx = {0}, blockDim = {1};
 
-// A page is only promised until it is written to. Writing is slow, so it waits for the next launch:
-// by then a run that is too large has been refused.
-typedef struct Promise {
-    struct Promise *next;
-    volatile char *memory;
-    size_t bytes;
-} Promise;
-static Promise *promised;
-
 static inline void claim_memory(void) {
-    for (; promised; promised = promised->next)
-        for (size_t i = 0; i < promised->bytes; i += 4096) promised->memory[i] |= 0;
+    for (Held *held = device.held; held && !held->claimed; held = held->older) {
+        for (size_t i = 0; i < held->bytes; i += 4096) ((volatile char *)held->memory)[i] |= 0;
+        held->claimed = true;
+    }
 }
 
 #define LAUNCH(kernel, blocks, threads, bytes, ...)                                                \
@@ -139,30 +153,33 @@ static int TILE_ROWS;
         LAUNCH(kernel, __VA_ARGS__);                                                               \
     } while (0)
 
+// A block takes a stretch of the loop.
+#define EACH_BLOCKS(n) MIN(n, 8 * device.processors)
+#define EACH_FROM(block, n) (int)((int64_t)(n) * (block) / EACH_BLOCKS(n))
+#define EACH(i, n)                                                                                 \
+    for (int i = EACH_FROM(blockIdx.x, n), each_end = EACH_FROM(blockIdx.x + 1, n); i < each_end;  \
+         i++)
+#define LAUNCH_EACH(kernel, n, ...) LAUNCH(kernel, EACH_BLOCKS(n), 1, 0, n, __VA_ARGS__)
+
 DEVICE float warp_sum(float x) { return x; }
 
-static void open_device(void) {
+static inline void open_device(void) {
     device.processors = count_cores();
     snprintf(device.name, sizeof device.name, "CPU (%d thread%s)", device.processors,
              device.processors == 1 ? "" : "s");
-    device.fewest_rows = 4;
     device.shared_bytes = sizeof shared_memory;
     device.memory = available_memory("");
 }
 
-// On a cache line, so that no vector straddles two. It is kept until the program ends.
-static void *try_allocate(size_t bytes) {
-    Promise *promise = (Promise *)calloc(sizeof(Promise) + 64 + bytes, 1);
-    if (!promise) return NULL;
-    char *memory = (char *)(promise + 1);
-    memory += -(uintptr_t)memory & 63;
-    *promise = (Promise){promised, memory, bytes};
-    promised = promise;
-    return memory;
+// A page is only promised until it is written to. Writing is slow, so it waits for the next launch:
+// by then a run that is too large has been refused.
+static inline void *try_allocate(size_t bytes, bool on_host) {
+    return calloc(bytes + ALIGNMENT, 1);
 }
+static inline void give_back(void *memory, bool on_host) { free(memory); }
 static inline void clear(void *memory, size_t bytes) { memset(memory, 0, bytes); }
 static inline void wait_for_device(void) {}
-static void copy(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
+static inline void copy(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
 
 #endif // ------------------------------------------------------------------------------------------
 
@@ -180,29 +197,40 @@ static void copy(void *to, const void *from, size_t bytes) { memcpy(to, from, by
 // unroll. Long loops must not, or they take more registers than there are.
 #define UNROLLED(i, n) PRAGMA("unroll") for (int i = 0; i < (n); i++)
 #define PARTLY_UNROLLED(i, n) PRAGMA("unroll 6") for (int i = 0; i < (n); i++)
+#define ROLLED(i, n) PRAGMA("unroll 1") for (int i = 0; i < (n); i++)
 #define ROLLED_FOR(...) PRAGMA("unroll 1") for (__VA_ARGS__)
 
-// For kernels whose unit of work is a warp. The count is a multiple of WARPS_PER_BLOCK.
-enum { WARP = ON_GPU ? 32 : 1, WARPS_PER_BLOCK = ON_GPU ? 8 : 1 };
-#define LAUNCH_WARPS(kernel, warps, ...)                                                           \
-    LAUNCH(kernel, (warps) / WARPS_PER_BLOCK, WARPS_PER_BLOCK * WARP, 0, __VA_ARGS__)
-DEVICE int warp_index(void) { return blockIdx.x * WARPS_PER_BLOCK + threadIdx.x / WARP; }
+enum { WARP = ON_GPU ? 32 : 1 }; // threads that run in step; each is a *lane*
 DEVICE int lane_index(void) { return threadIdx.x % WARP; }
 
-// Zeroed memory on the device. `flags` names what the user can lower if there is not enough.
-static void *allocate(size_t bytes, const char *flags) {
+// Zeroed memory for the device. If it is `on_host`, the host can use it too, after waiting for the
+// device, and a card reaches it only slowly. `flags` names what to lower if there is not enough.
+static inline void *allocate(size_t bytes, bool on_host, const char *flags) {
     device.taken += bytes;
-    void *memory = device.taken <= device.memory ? try_allocate(MAX(bytes, 1)) : NULL;
+    void *memory = device.taken <= device.memory ? try_allocate(MAX(bytes, 1), on_host) : NULL;
     if (!memory)
         die("not enough memory: this needs at least %zu bytes (%.1f GB) and the %s has %.1f GB free; "
             "lower %s",
             device.taken, device.taken / 1e9, ON_GPU ? "GPU" : "CPU", device.memory / 1e9, flags);
-    return memory;
+    Held *held = NEW(Held, 1);
+    *held = (Held){memory, bytes, on_host, false, device.held};
+    device.held = held;
+    return (char *)memory + (-(uintptr_t)memory & (ALIGNMENT - 1));
 }
-#define ALLOCATE(type, count, flags) ((type *)allocate((size_t)(count) * sizeof(type), flags))
+#define ALLOCATE(type, count, flags)                                                               \
+    ((type *)allocate((size_t)(count) * sizeof(type), false, flags))
+
+// Frees all that was allocated since device.held was `mark`.
+static inline void release(const Held *mark) {
+    for (Held *held; (held = device.held) != mark; free(held)) {
+        give_back(held->memory, held->on_host);
+        device.taken -= held->bytes;
+        device.held = held->older;
+    }
+}
 
 // A copy of an array on the device, which the caller frees.
-static void *fetch(const void *from, size_t bytes) {
+static inline void *fetch(const void *from, size_t bytes) {
     void *to = NEW(char, bytes);
     copy(to, from, bytes);
     return to;

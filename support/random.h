@@ -11,12 +11,25 @@ typedef struct {
     uint64_t seed, stream, counter;
 } Random;
 
-typedef enum { FOR_WEIGHTS, FOR_OPENINGS, FOR_PLAYOUTS, FOR_MOVES, FOR_BATCHES, FOR_HOST } Purpose;
+typedef enum {
+    FOR_WEIGHTS,
+    FOR_OPENINGS,
+    FOR_PLAYOUTS,
+    FOR_MOVES,
+    FOR_BATCHES,
+    FOR_HOST,
+    FOR_NOISE
+} Purpose;
 
 // The numbers for one purpose, owner (a game, a row) and moment. Each moment has 4,096 draws.
 HOST_DEVICE Random random_for(uint64_t seed, Purpose purpose, uint32_t owner, uint64_t moment) {
     Random random = {seed, (uint64_t)purpose << 32 | owner, moment << 12};
     return random;
+}
+
+HOST_DEVICE Random skip_ahead(Random r, uint64_t draws) {
+    r.counter += draws;
+    return r;
 }
 
 HOST_DEVICE uint32_t random_bits(Random *r) {
@@ -43,3 +56,24 @@ HOST_DEVICE uint32_t random_bits(Random *r) {
 // In [0, 1), and in 0 .. n - 1.
 HOST_DEVICE float random_unit(Random *r) { return (float)(random_bits(r) >> 8) / (1 << 24); }
 HOST_DEVICE int random_below(Random *r, int n) { return (int)((uint64_t)random_bits(r) * n >> 32); }
+
+// The logarithm of a number in (0, 1), which is never 0 or infinite.
+HOST_DEVICE float random_log(Random *r) {
+    return MIN(logf(((float)(random_bits(r) >> 9) + 0.5F) / (1 << 23)), -1e-7F);
+}
+
+HOST_DEVICE float random_gumbel(Random *r) { return -logf(-random_log(r)); }
+
+// The logarithm of a draw from Gamma(shape), since with a small shape the draw itself underflows.
+// Marsaglia and Tsang (2000) draw from Gamma(shape + 1), which U^(1 / shape) then scales down.
+HOST_DEVICE float random_log_gamma(Random *r, float shape) {
+    float d = shape + 2.0F / 3;
+    for (;;) {
+        float radius = sqrtf(-2 * random_log(r));
+        float normal = radius * cosf(6.2831853F * random_unit(r));
+        float root = 1 + normal / sqrtf(9 * d);
+        float v = root * root * root;
+        if (v > 0 && random_log(r) < normal * normal / 2 + d * (1 - v + logf(v)))
+            return logf(d * v) + random_log(r) / shape;
+    }
+}

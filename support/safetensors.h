@@ -12,14 +12,14 @@ enum { MOST_TENSORS = 300, MOST_NOTES = 64, MOST_DIMENSIONS = 4, LONGEST_HEADER 
 typedef struct {
     int dimensions;
     int64_t size[MOST_DIMENSIONS];
-} Shape;
+} Dimensions;
 
 typedef struct {
     char name[32], type[8];
-    Shape shape;
+    Dimensions shape;
     uint64_t begin, end;
     const void *data; // to write: on the host or the device. Once read: in the mapped file
-} Tensor;
+} Stored;
 
 typedef struct {
     const char *key, *value;
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     const char *path;
-    Tensor tensors[MOST_TENSORS];
+    Stored tensors[MOST_TENSORS];
     Note notes[MOST_NOTES];
     int tensor_count, note_count;
     char *header, *cursor; // while reading
@@ -45,13 +45,13 @@ static uint64_t type_size(const char *type) {
 }
 
 // A double, since a file may claim any shape.
-static double tensor_bytes(const Tensor *t) {
+static double tensor_bytes(const Stored *t) {
     double bytes = (double)type_size(t->type);
     for (int i = 0; i < t->shape.dimensions; i++) bytes *= (double)t->shape.size[i];
     return bytes;
 }
 
-static bool same_shape(Shape a, Shape b) {
+static bool same_dimensions(Dimensions a, Dimensions b) {
     return a.dimensions == b.dimensions && !memcmp(a.size, b.size, a.dimensions * sizeof *a.size);
 }
 
@@ -88,9 +88,9 @@ static void add_note(Archive *a, const char *key, const char *value) {
     a->notes[a->note_count++] = note;
 }
 
-static void add_tensor(Archive *a, const char *name, const char *type, Shape shape,
+static void add_tensor(Archive *a, const char *name, const char *type, Dimensions shape,
                        const void *data) {
-    Tensor t = {"", "", shape, a->tensor_count ? a->tensors[a->tensor_count - 1].end : 0, 0, data};
+    Stored t = {"", "", shape, a->tensor_count ? a->tensors[a->tensor_count - 1].end : 0, 0, data};
     snprintf(t.name, sizeof t.name, "%s", name);
     snprintf(t.type, sizeof t.type, "%s", type);
     t.end = t.begin + (uint64_t)tensor_bytes(&t);
@@ -104,7 +104,7 @@ static void write_header(FILE *file, const Archive *a, uint64_t checksum) {
     for (const Note *note = a->notes; note < a->notes + a->note_count; note++)
         fprintf(file, ",\"%s\":\"%s\"", note->key, note->value);
     fputs("}", file);
-    for (const Tensor *t = a->tensors; t < a->tensors + a->tensor_count; t++) {
+    for (const Stored *t = a->tensors; t < a->tensors + a->tensor_count; t++) {
         fprintf(file, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", t->name, t->type);
         for (int i = 0; i < t->shape.dimensions; i++)
             fprintf(file, "%s%zu", i ? "," : "", (size_t)t->shape.size[i]);
@@ -145,7 +145,7 @@ static void write_archive(const Archive *a, const char *path) {
     uint64_t checksum = hash_notes(a);
     FILE *file = begin_replacing(path);
     write_header(file, a, 0);
-    for (const Tensor *t = a->tensors; t < a->tensors + a->tensor_count; t++) {
+    for (const Stored *t = a->tensors; t < a->tensors + a->tensor_count; t++) {
         uint64_t hash = hash_text(0, t->name);
         for (uint64_t at = 0; at < t->end - t->begin; at += PIECE) {
             size_t size = MIN((uint64_t)PIECE, t->end - t->begin - at);
@@ -223,8 +223,8 @@ static const char *next_key(Archive *a, int index) {
     return expect(a, ':') ? key : NULL;
 }
 
-static Shape read_numbers(Archive *a) {
-    Shape list = {0};
+static Dimensions read_numbers(Archive *a) {
+    Dimensions list = {0};
     for (expect(a, '['); !accept(a, ']'); list.dimensions++) {
         if (list.dimensions) expect(a, ',');
         if (!require(a, list.dimensions < MOST_DIMENSIONS, "a tensor has over four dimensions"))
@@ -237,8 +237,8 @@ static Shape read_numbers(Archive *a) {
 }
 
 static void read_tensor(Archive *a, const char *name) {
-    Tensor t = {""};
-    Shape offsets = {0};
+    Stored t = {""};
+    Dimensions offsets = {0};
     snprintf(t.name, sizeof t.name, "%s", name);
     const char *key;
     for (int i = 0; (key = next_key(a, i)); i++) {
@@ -260,8 +260,8 @@ static void read_tensor(Archive *a, const char *name) {
 }
 
 static int by_offset(const void *a, const void *b) {
-    const Tensor *x = (const Tensor *)a;
-    const Tensor *y = (const Tensor *)b;
+    const Stored *x = (const Stored *)a;
+    const Stored *y = (const Stored *)b;
     return x->begin != y->begin ? (x->begin > y->begin) - (x->begin < y->begin)
                                 : (x->end > y->end) - (x->end < y->end);
 }
@@ -283,9 +283,9 @@ static void read_header(Archive *a) {
                 add_note(a, key, read_string(a));
     }
 
-    qsort(a->tensors, a->tensor_count, sizeof(Tensor), by_offset);
+    qsort(a->tensors, a->tensor_count, sizeof(Stored), by_offset);
     uint64_t end = 0;
-    for (Tensor *t = a->tensors; t < a->tensors + a->tensor_count; end = t++->end) {
+    for (Stored *t = a->tensors; t < a->tensors + a->tensor_count; end = t++->end) {
         require(a, t->begin == end, "its tensors overlap or leave gaps");
         if (require(a, t->end <= a->size - 8 - length, "it is cut short"))
             t->data = (char *)a->mapping + 8 + length + t->begin;
@@ -339,8 +339,8 @@ static const char *get_note(const Archive *a, const char *key) {
     return value;
 }
 
-static const Tensor *get_tensor(const Archive *a, const char *name) {
-    for (const Tensor *t = a->tensors; t < a->tensors + a->tensor_count; t++)
+static const Stored *get_tensor(const Archive *a, const char *name) {
+    for (const Stored *t = a->tensors; t < a->tensors + a->tensor_count; t++)
         if (same(t->name, name)) return t;
     die("%s has no tensor '%s'", a->path, name);
 }
@@ -349,7 +349,7 @@ static void verify_checksum(const Archive *a) {
     const char *stated = find_note(a, "checksum");
     if (!stated) return;
     uint64_t sum = hash_notes(a);
-    for (const Tensor *t = a->tensors; t < a->tensors + a->tensor_count; t++)
+    for (const Stored *t = a->tensors; t < a->tensors + a->tensor_count; t++)
         sum += hash_bytes(hash_text(0, t->name), t->data, t->end - t->begin);
     if (sum != strtoull(stated, NULL, 16))
         die("%s is corrupt: its checksum is wrong (if you edited it, drop 'checksum' from the metadata)",
