@@ -5,6 +5,7 @@
 // It shares no rules with games.h, so each can judge the other. The method is alpha-beta over
 // win, draw and loss, with the ideas of Pascal Pons's tutorial (blog.gamesolver.org): never try a
 // move that loses at once, try first the move that makes most threats, and remember bounds.
+#include "../support/cores.h"
 #include "../support/lines.h"
 
 // Bit 7 * column + row, with row 0 at the bottom. Row 6 stays empty, so lines cannot wrap.
@@ -162,6 +163,16 @@ static Question parse(const Lines *in) {
     return q;
 }
 
+// Some moves take far longer than others, so each core takes one at a time.
+static void find_values(const Question *questions, int *values, int count) {
+    _Atomic int taken = 0;
+    _Atomic int *next = &taken;
+    ON_EVERY_CORE(count_cores(), {
+        for (int i; (i = (*next)++) < count;)
+            values[i] = value_of_move(questions[i / COLUMNS].board, i % COLUMNS);
+    });
+}
+
 int main(int argc, char **argv) {
     if (argc == 2 && same(argv[1], "--help")) {
         puts("usage: solve < FILE\n"
@@ -180,11 +191,9 @@ int main(int argc, char **argv) {
     // Batches keep every core busy and the answers in order.
     enum { BATCH = 64 };
     for (int first = 0; first < count; first += BATCH) {
-        int values[BATCH * COLUMNS];
+        int values[BATCH * COLUMNS] = {0};
         int size = MIN(BATCH, count - first) * COLUMNS;
-#pragma omp parallel for schedule(dynamic)
-        for (int i = 0; i < size; i++)
-            values[i] = value_of_move(questions[first + i / COLUMNS].board, i % COLUMNS);
+        find_values(questions + first, values, size);
         for (int i = 0; i < size; i++) {
             if (i % COLUMNS == 0) fputs(questions[first + i / COLUMNS].moves, stdout);
             printf(i % COLUMNS == COLUMNS - 1 ? " %d\n" : " %d", values[i]);
