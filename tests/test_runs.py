@@ -16,6 +16,7 @@ from harness import (
     both_devices,
     cases,
     log_of,
+    needs_program,
     once,
     read_archive,
     refused,
@@ -101,7 +102,7 @@ def test_a_signal_saves_and_stops(device, number):
         said = process.stderr.read()
     assert process.returncode == 128 + number and 2 <= len(log_of(out)) < 25
     assert read_archive(out / "state.safetensors")[0]["log"]["shape"][0] == len(log_of(out))
-    run("bash", "-c", said.splitlines()[-1])  # the command that it offers
+    run("sh", "-c", said.splitlines()[-1])  # the command that it offers
     assert_same_run(out, wanted)
 
 
@@ -239,7 +240,8 @@ def test_nothing_is_overwritten():
     refused(azero(), "--resume", saying="no connect4 run")
     refused(azero("tictactoe"), "--resume", "--out", out, saying="is for connect4")
     refused(azero(), *TINY, "--out", out / "log.csv/run", saying="cannot make the directory")
-    refused(azero(), *TINY, "--out", "/proc", saying="cannot write")
+    if os.path.isdir("/proc"):
+        refused(azero(), *TINY, "--out", "/proc", saying="cannot write")
 
 
 def test_two_runs_cannot_share_a_directory():
@@ -255,7 +257,7 @@ def test_two_runs_cannot_share_a_directory():
 def test_a_full_disk_leaves_the_last_state_whole():
     out = train("--generations", 1)
     kilobytes = (out / "state.safetensors").stat().st_size // 1024 + 2  # the window still grows
-    limited = ["bash", "-c", f'ulimit -f {kilobytes}; exec "$@"', "-", azero()]
+    limited = [needs_program("bash"), "-c", f'ulimit -f {kilobytes}; exec "$@"', "-", azero()]
     done = run(*limited, "--resume", "--out", out, "--generations", 3, check=False)
     assert done.returncode == 1 and "cannot write" in done.stderr.splitlines()[-1]
     assert sorted(os.listdir(out)) == ["log.csv", "net.safetensors", "state.safetensors"]
