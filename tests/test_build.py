@@ -186,6 +186,12 @@ def test_memory_is_taken_at_the_first_launch():
     assert before < 64 << 10 <= after
 
 
+def test_it_fits_the_stack_that_musl_gives_a_thread():
+    limited = ["sh", "-c", 'ulimit -s 128; exec "$@"', "-", azero()]
+    assert "main line" in run(*limited, "analyze", "--rollouts", 2).stdout
+    assert "The net is in" in run(*limited, *TINY, "--generations", 1).stdout
+
+
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
 
 
@@ -211,6 +217,16 @@ def test_make_before_4_3():
     assert "4.2.1" in run(make, "--version").stdout
     done = make_with([path_with("8.6")], "bin", "games", make=make)
     assert done.stdout.startswith("build/sm_86\nconnect4, tictactoe, ") and not done.stderr
+
+
+@slow
+@cases(75, 86, 90)
+def test_the_oldest_cuda(arch):
+    nvcc, build = needs_program(f"{OLD_TOOLS}/bin/nvcc"), scratch()
+    assert "release 12.0" in run(nvcc, "--version").stdout
+    flags = f"NVCCFLAGS=-O3 --use_fast_math -I{OLD_TOOLS}/pip/nvidia/curand/include"
+    make_with([], "DEVICE=gpu", f"ARCH={arch}", f"NVCC={nvcc}", flags, f"BUILD={build}")
+    assert run(build / f"sm_{arch}/azero-connect4", "perft", 3).stdout == f"{7**3}\n"
 
 
 def assert_it_works(*program):
