@@ -26,6 +26,7 @@ enum {
 enum { MODEL_MLP, MODEL_CONV };
 enum { UNVISITED_PARENT, UNVISITED_LOSS };
 enum { SIDE_FIRST, SIDE_SECOND };
+enum { LEVELS = 5 }; // in levels.h
 #define BY_DEVICE(gpu, cpu) (ON_GPU ? (gpu) : (cpu))
 
 // These defaults suit a game that gives none of its own: about a minute on an H100, or a few on two
@@ -114,6 +115,8 @@ enum {
     X(SWITCH, csv, "csv", 0, 0, 1, NULL, EVAL | ANALYZE | BENCH | ARENA, "print comma-separated values") \
     X(CHOICE, side, "side", 0, 0, 0, "first|second", PLAY | ARENA, \
       "whether you move first or second; in the arena A has both sides, unless this is given") \
+    X(INTEGER, level, "level", 0, 0, LEVELS, NULL, PLAY, \
+      "from 1, which a beginner can beat, to 5; with 0 the strength is that of --rollouts") \
     X(TEXT, dot, "dot", 0, 0, 0, NULL, ANALYZE, "a file to write the search tree to, for Graphviz") \
     X(SWITCH, trace, "trace", 0, 0, 1, NULL, ANALYZE, \
       "print each rollout's path, with the two terms of the rule that chose it; implies --leaves 1") \

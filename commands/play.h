@@ -1,5 +1,6 @@
 // The play command: a game against a person at a terminal.
 #pragma once
+#include "levels.h"
 #include "nets.h"
 #include "notation.h"
 
@@ -66,7 +67,7 @@ static void explain(Position p) {
         printf("%s%s", listed++ % 16 ? " " : "\n  ", name);
     }
     puts("\nor hint for the move that I would play, undo to take yours back, or quit.\n"
-         "The last move is in brackets. For an easier game, start with fewer --rollouts.");
+         "The last move is in brackets. For an easier game, start with --level 1.");
 }
 
 // Goes back to the person's last real choice, if there was one.
@@ -108,7 +109,16 @@ static bool persons_turn(Record *record, Player *player, Lines *in) {
     }
 }
 
+static int own_move(Player *player, Position p) {
+    if (settings.level) return move_at_level(player, levels[settings.level - 1], p);
+    bool given = was_given(&settings.temperature);
+    return move_for(player, p, given ? settings.temperature : varied(settings.temperature, p));
+}
+
 static void play_command(void) {
+    if (settings.level &&
+        (was_given(&settings.rollouts) || was_given(&settings.temperature) || settings.seconds > 0))
+        die("--level sets the strength; leave out --rollouts, --seconds and --temperature");
     Record record = read_operands(settings.operands, settings.operand_count);
     Player player = new_player(choose_net(), opponents_search(), 1);
     Lines in = {stdin, "standard input"};
@@ -122,8 +132,7 @@ static void play_command(void) {
             show_board(&record);
             if (!persons_turn(&record, &player, &in)) break;
         } else {
-            bool vary = p.ply <= EXTENT / 6 && !was_given(&settings.temperature);
-            int move = move_for(&player, p, vary ? 1 : settings.temperature);
+            int move = own_move(&player, p);
             announce("I play", p, move);
             add_move(&record, move);
         }

@@ -13,6 +13,7 @@ from harness import (
     cases,
     needs_module,
     needs_program,
+    refused,
     run,
     scratch,
     slow,
@@ -76,6 +77,16 @@ def test_play_takes_a_win_and_blocks_one(game, moves, wanted):
 def test_play_marks_the_last_move(game, moves, row):
     board = play("", moves, game=game).split("Your move")[0]
     assert row in board.splitlines() and board.count("(") == board.count(")") == 1
+
+
+def test_low_levels_overlook_threats_and_high_ones_do_not():
+    def blocks(level):
+        flags = ["play", "a1 b2 a2", "--level", level]
+        texts = [run(azero("tictactoe"), *flags, "--seed", seed).stdout for seed in range(20)]
+        return sum(text.startswith("I play a3.") for text in texts)
+
+    assert 2 < blocks(1) < 15 < blocks(3) and blocks(4) == blocks(5) == 20
+    refused(azero(), "play", "--level", 1, "--rollouts", 5, saying="--level sets the strength")
 
 
 def test_play_has_help():

@@ -157,8 +157,8 @@ def test_a_resume_with_nothing_to_do_writes_nothing():
 
 def test_an_unfinished_run_is_named():
     home = scratch()
-    stop_after_a_generation(home / "runs/mine", game="tictactoe")
-    refused(azero("tictactoe"), "play", saying="--resume --out runs/mine", cwd=home)
+    stop_after_a_generation(home / "runs/mine", game="hex3")
+    refused(azero("hex3"), "play", saying="--resume --out runs/mine", cwd=home)
 
 
 def test_the_way_back_to_the_shipped_net_is_given():

@@ -108,7 +108,7 @@ def test_a_cell_too_short_to_train_is_a_result():
 @cases("sweep", "runs")
 def test_plots(kind):
     needs_module("matplotlib")
-    sources = [tiny_net("connect4").parent, tiny_net("tictactoe").parent]
+    sources = [tiny_net("connect4").parent, tiny_net("hex3").parent]
     if kind == "sweep":
         sources = [scratch()]
         sweep(sources[0], "--lr", "0.004,100", "--noise", "0,0.5")

@@ -1,8 +1,8 @@
 """Whole runs: that they learn, that every flag acts, and that a seed gives the same bytes."""
 
-import functools
 import math
 import re
+import sys
 
 from harness import (
     ROOT,
@@ -23,7 +23,6 @@ from harness import (
     train,
     untrained_net,
     weights_of,
-    write_file,
 )
 
 CHANGES = {
@@ -156,37 +155,19 @@ def test_learns_connect4(device, flags):
     assert arena(azero("connect4", device), *reversed(players), *match)["losses"] > 75
 
 
-def tictactoe_exam():
-    """Every open position that can arise, with the moves that minimax approves."""
-    names = [c + r for r in "123" for c in "abc"]
-    lines = [{0, 1, 2}, {3, 4, 5}, {6, 7, 8}, {0, 3, 6}, {1, 4, 7}, {2, 5, 8}, {0, 4, 8}, {2, 4, 6}]
-    exam = []
-
-    @functools.cache
-    def value(me, you):
-        if any(line <= you for line in lines):
-            return -1
-        values = {m: -value(you, me | {m}) for m in set(range(9)) - me - you}
-        if not values:
-            return 0
-        black, white = (me, you) if len(me) == len(you) else (you, me)
-        order = [None] * (len(me) + len(you))
-        order[::2], order[1::2] = black, white
-        good = [m for m in values if values[m] == max(values.values())]
-        exam.append(" ".join(names[m] for m in order) + " | " + " ".join(names[m] for m in good))
-        return max(values.values())
-
-    assert value(frozenset(), frozenset()) == 0
-    return exam
-
-
 def test_tictactoe_becomes_perfect():
     out = scratch() / "run"
     run(azero("tictactoe"), "--out", out)
-    exam = write_file("\n".join(tictactoe_exam()))
-    row = table(run(azero("tictactoe"), "eval", "--csv", "--net", out, exam).stdout)[0]
-    assert (row["positions"], row["search_mistakes"]) == ("4520", "0")
-    assert int(row["net_mistakes"]) < 45  # so it is the net that has learnt, not search alone
+    for net in (out, ROOT / "data/tictactoe.safetensors"):
+        row = table(run(azero("tictactoe"), "eval", "--csv", "--net", net).stdout)[0]
+        assert (row["positions"], row["search_mistakes"]) == ("3191", "0")
+        assert int(row["net_mistakes"]) < 45  # so it is the net that has learnt, not search alone
+
+
+def test_the_tictactoe_set_is_what_minimax_prints():
+    printed = run(sys.executable, ROOT / "tools/tictactoe_set.py").stdout
+    assert printed == (ROOT / "data/tictactoe-all.txt").read_text()
+    assert "\na1 | b2\n" in printed and "\nb2 | a1 c1 a3 c3\n" in printed  # as the books have it
 
 
 def test_the_game_from_the_docs():
