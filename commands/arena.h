@@ -16,6 +16,7 @@ static Side make_side(const char *name, Search search, int boards, Player *playe
             name);
     Net none = {{0}};
     if (playouts) search.evaluation = BY_PLAYOUT;
+    if (playouts) search.leaves = 1; // with no net to feed, waves would only weaken it
     *player = new_judge(playouts ? none : load_net(name), search, boards);
     side.player = player;
     return side;

@@ -34,7 +34,7 @@ static const char *parser;
 static char path[32];
 static int descriptor;
 static Run run;
-static Thinker thinker;
+static Player player;
 static Archive *sample; // a good file, whose end is added to each input
 enum { FUZZED_DATA = 256 };
 
@@ -44,11 +44,16 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     reset_flags();
     open_device();
     settings.rollouts = 2;
-    run.net = new_net(128, 1);
-    run.champion = new_net(128, 1);
-    run.trainer = new_trainer(run.net, 4);
-    run.forest = new_forest(new_player(run.net), 16, 2 * MAX_PLIES);
-    thinker = new_thinker(netless_player(BY_NOTHING), 1);
+    settings.width = 128;
+    settings.depth = 1;
+    settings.games = 16;
+    settings.window = 2;
+    settings.batchsize = 4;
+    settings.kernels = PLAIN; // which needs no check for each input
+    run = new_run(recipe_from_flags(PLAIN));
+    Search search = usual_search();
+    search.evaluation = BY_NOTHING;
+    player = new_player((Net){0}, search, 1);
     if (getenv("SAMPLE")) sample = open_archive(getenv("SAMPLE"));
     mapped = NULL;
     descriptor = memfd_create("input", 0);
@@ -73,7 +78,7 @@ static void parse(void) {
         free(exam.positions);
         free(exam.good);
     }
-    if (same(parser, "gtp")) serve_gtp(&thinker, fopen(path, "r"), stderr);
+    if (same(parser, "gtp")) serve_gtp(&player, fopen(path, "r"), stderr);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -86,9 +91,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     int first_free = dup(0);
     close(first_free);
-    device.taken = 0;
+    const Held *mark = device.held;
     parsing = true;
     if (!setjmp(refusal)) parse();
+    release(mark);
     if (opened) fclose(opened);
     if (mapped) munmap(mapped, mapped_size);
     close(first_free);

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = os.environ.get("BUILD", "build")
 SCRATCH = tempfile.TemporaryDirectory(prefix="azero-tests-")
 TINY = "--games 24 --rollouts 6 --batchsize 96 --width 128 --depth 1 --window 2".split()
+CONV = "--model conv --width 64 --games 4 --rollouts 2 --batchsize 32 --reuse 1".split()
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests themselves run side by side
 
 # "sm_75" is the oldest code path, compiled from its PTX for whatever card is here.
@@ -153,6 +154,11 @@ def train(*flags, game="connect4", device="cpu", env=None):
 @once
 def tiny_net(game):
     return train(game=game) / "net.safetensors"
+
+
+@once
+def tiny_conv_net():
+    return train(*CONV, "--generations", 1) / "net.safetensors"
 
 
 @once

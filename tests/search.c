@@ -6,25 +6,31 @@
 typedef struct {
     Node nodes[MOVES + 2];
     Chunk unvisited[CHUNKS];
+    Root root;
     double p[MOVES], q[MOVES], n[MOVES]; // the same, for the reference
     int legal, visits;
 } Fixture;
 
+static Tree tree_in(Fixture *f) { return (Tree){&f->root, f->nodes, f->unvisited}; }
+
 static Tree make_node(Fixture *f, int index) {
     Random random = random_for(11, FOR_HOST, index, 0);
     memset(f, 0, sizeof *f);
-    Tree tree = {f->nodes, NULL, MOVES + 1, 1, f->unvisited};
+    Tree tree = tree_in(f);
+    f->root.position = some_position(index);
+    Bits legal = legal_moves(f->root.position);
     Node *root = f->nodes;
-    f->legal = 1 + random_below(&random, MOVES);
+    f->legal = count(legal);
     root->value = random_unit(&random);
     root->visits = 1;
     int left = ONE;
-    for (int move = 0; move < f->legal; move++) {
-        int later = f->legal - 1 - move;
+    for (int move = 0, later = f->legal; move < MOVES; move++) {
+        if (!has(legal, move)) continue;
+        later--;
         int prior = later ? 1 + random_below(&random, (left - later) / (1 + later / 4)) : left;
         left -= prior;
         f->p[move] = prior / 65535.0;
-        f->q[move] = root->value;
+        f->q[move] = settings.unvisited == UNVISITED_LOSS ? 0 : root->value;
         if (random_below(&random, 4) < index % 4) {
             *unvisited_prior(tree, 0, move) = prior;
             propose(root, move, prior);
@@ -35,10 +41,11 @@ static Tree make_node(Fixture *f, int index) {
         child->visits = 1 + random_below(&random, 1 + index % 200);
         child->prior = prior;
         child->move = move;
+        child->mover = random_below(&random, 4) > 0; // or else an extra turn
         child->sibling = root->child;
         root->child = move + 1;
         root->visits += child->visits;
-        f->q[move] = 1.0 - child->value;
+        f->q[move] = child->mover ? 1.0 - child->value : child->value;
         f->n[move] = child->visits;
     }
     f->visits = root->visits;
@@ -46,25 +53,26 @@ static Tree make_node(Fixture *f, int index) {
 }
 
 // The root's move in one descent of a copy of the tree. The children are leaves, so it stops there.
-static int first_move(const Fixture *original, float cpuct) {
+static int first_move(const Fixture *original, Search search) {
     Fixture f = *original;
-    Tree tree = {f.nodes, NULL, MOVES + 2, 1, f.unvisited};
-    Leaf leaf = descend(tree, start(), MOVES + 1, cpuct);
-    EXPECT(leaf.depth == 1 && leaf.node == f.nodes[0].child);
-    EXPECT_NEAR(f.nodes[leaf.node].prior / 65535.0, f.p[f.nodes[leaf.node].move], 1e-9);
-    return f.nodes[leaf.node].move;
+    Position p;
+    int n = descend(tree_in(&f), search, MOVES + 1, -1, &p);
+    Node leaf = f.nodes[n];
+    EXPECT(leaf.parent == 0 && leaf.pending > 0 && p.ply == f.root.position.ply + 1);
+    EXPECT_NEAR(leaf.prior / 65535.0, f.p[leaf.move], 1e-9);
+    return leaf.move;
 }
 
 // The formula of --help, solved by bisection.
 static void reference_policy(const Fixture *f, double cpuct, double *pi) {
-    double lambda = cpuct * sqrt(f->visits) / (f->legal + f->visits);
+    double trust = cpuct * sqrt(f->visits) / (f->legal + f->visits);
     double low = 0;
-    for (int a = 0; a < f->legal; a++) low = fmax(low, f->q[a]);
-    double high = low + lambda;
+    for (int a = 0; a < MOVES; a++) low = fmax(low, f->q[a]);
+    double high = low + trust;
     for (int i = 0; i < 60; i++) {
         double alpha = (low + high) / 2;
         double sum = 0;
-        for (int a = 0; a < f->legal; a++) sum += pi[a] = lambda * f->p[a] / (alpha - f->q[a]);
+        for (int a = 0; a < MOVES; a++) sum += pi[a] = trust * f->p[a] / (alpha - f->q[a]);
         *(sum > 1 ? &low : &high) = alpha;
     }
 }
@@ -74,12 +82,12 @@ static void test_regularised(void) {
     Fixture f;
     for (int index = 0; index < 300; index++) {
         Tree tree = make_node(&f, index);
-        Player player = {BY_NOTHING};
-        player.cpuct = cpucts[index / 4 % LENGTH(cpucts)];
+        Search search = search_from_flags();
+        search.cpuct = cpucts[index / 4 % LENGTH(cpucts)];
         double wanted[MOVES] = {0};
-        reference_policy(&f, player.cpuct, wanted);
+        reference_policy(&f, search.cpuct, wanted);
         Sample sample;
-        conclude(tree, player, &sample);
+        conclude(tree, search, &sample);
         double value = 0;
         for (int a = 0; a < MOVES; a++) {
             EXPECT_NEAR(sample.policy[a] / 65535.0, wanted[a], 0.002);
@@ -89,32 +97,39 @@ static void test_regularised(void) {
     }
 }
 
+// With --search puct. Rollouts that are pending count as visits.
 static void test_puct(void) {
     Fixture f;
     for (int index = 0; index < 300; index++) {
         Tree tree = make_node(&f, index);
-        Player player = {BY_NOTHING};
-        player.by_visits = true;
-        player.cpuct = (float)(index % 5);
-        double score[MOVES];
-        double best = -1;
-        for (int a = 0; a < f.legal; a++)
-            best = fmax(best,
-                        score[a] = f.q[a] + player.cpuct * f.p[a] * sqrt(f.visits) / (1 + f.n[a]));
-        int move = first_move(&f, player.cpuct);
-        EXPECT(move < f.legal);
-        EXPECT_NEAR(score[move], best, 1e-4);
+        Search search = search_from_flags();
+        search.cpuct = (float)(index % 5);
         Sample sample;
-        conclude(tree, player, &sample);
+        conclude(tree, search, &sample);
         for (int a = 0; a < MOVES; a++)
             EXPECT_NEAR(sample.policy[a] / 65535.0, f.visits > 1 ? f.n[a] / (f.visits - 1) : f.p[a],
                         0.011);
+        int waiting = f.nodes->child;
+        if (waiting && index % 3 == 0) {
+            f.nodes->pending = f.nodes[waiting].pending = 9;
+            f.visits += 9;
+            f.n[waiting - 1] += 9;
+        }
+        double score[MOVES];
+        double best = -1;
+        for (int a = 0; a < MOVES; a++) {
+            score[a] = f.q[a] + search.cpuct * f.p[a] * sqrt(f.visits) / (1 + f.n[a]);
+            if (f.p[a] > 0) best = fmax(best, score[a]);
+        }
+        int move = first_move(&f, search);
+        EXPECT(f.p[move] > 0);
+        EXPECT_NEAR(score[move], best, 1e-4);
     }
 }
 
 static void test_long_mean(void) {
     Node node = {0};
-    Tree tree = {&node, NULL, 1, 1};
+    Tree tree = {NULL, &node};
     double sum = 0;
     for (int i = 1; i <= 65535; i++) {
         float value = i < 10000 ? 0.5F : 0.55F;
@@ -124,19 +139,57 @@ static void test_long_mean(void) {
     }
 }
 
+// Gumbel search from the position given, where each move is always found to have the same value.
+// For each line of input (rollouts, the root's value, and for each move its logit, value and Gumbel
+// number) it prints the choice, and for each move its visits and policy.
+static void gumbel(void) {
+    Position position = read_operands(settings.operands, settings.operand_count).position;
+    Search search = search_from_flags();
+    char *line = NULL;
+    for (size_t room = 0; getline(&line, &room, stdin) > 0;) {
+        char *rest;
+        search.rollouts = (int)strtol(line, &rest, 10);
+        Root root = {position, strtof(rest, &rest)};
+        Foresight foresight[MOVES] = {{0}};
+        float logits[OUTPUTS] = {0};
+        float values[MOVES];
+        for (int a = 0; a < MOVES; a++) {
+            logits[a] = strtof(rest, &rest);
+            values[a] = strtof(rest, &rest);
+            foresight[a].gumbel = strtof(rest, &rest);
+        }
+        Tree tree = {&root, NEW(Node, search.rollouts), NEW(Chunk, CHUNKS), foresight};
+        for (int rollout = 0; rollout < search.rollouts; rollout++) {
+            Position p;
+            int n = descend(tree, search, rollout, gumbel_move(tree, search, rollout), &p);
+            if (n == 0) expand(tree, 0, legal_moves(p), (Outputs){logits});
+            back_up(tree, n, n ? 1 - values[tree.nodes[n].move] : root.first_value);
+        }
+        Sample sample;
+        conclude(tree, search, &sample);
+        printf("%d", root.choice);
+        for (int a = 0; a < MOVES; a++) {
+            int c = child_by_move(tree, 0, a);
+            printf(" %d %g", c ? tree.nodes[c].visits : 0, sample.policy[a] / 65535.0);
+        }
+        puts("");
+        free(tree.nodes);
+        free(tree.unvisited);
+    }
+    free(line);
+}
+
 // ---- Priors ------------------------------------------------------------------------------------
 
-KERNEL void expand_logits(Tree tree, const float *logits, Bits legal, float noise) {
-    Net none = {128, 0, PADDED(NET_OUTPUTS)};
-    Tile tile = new_tile(none, 64);
+KERNEL void expand_logits(Tree tree, const float *logits, Bits legal, Search search) {
     if (threadIdx.x) return;
-    for (int move = 0; move < MOVES; move++) *tile_at(tile, move, 0) = (Real)logits[move];
-    expand(tree, 0, legal, tile, 0, noise);
+    expand(tree, 0, legal, (Outputs){logits});
+    add_noise(tree, search, legal);
 }
 
 static void test_masking(void) {
-    Tree tree = {NULL, ALLOCATE(Node, 1, ""), 0, 1, ALLOCATE(Chunk, CHUNKS, "")};
-    float *there = ALLOCATE(float, MOVES, "");
+    Tree tree = {NULL, ALLOCATE(Node, 1, ""), ALLOCATE(Chunk, CHUNKS, "")};
+    float *there = ALLOCATE(float, OUTPUTS, "");
     for (int index = 0; index < 60; index++) {
         Random random = random_for(13, FOR_HOST, index, 0);
         Bits legal = only(random_below(&random, MOVES));
@@ -153,9 +206,10 @@ static void test_masking(void) {
         }
         float noise = (float)(index % 4) / 3;
         copy(there, logits, sizeof logits);
-        LAUNCH(expand_logits, 1, 32, 64 * PADDED(NET_OUTPUTS) * sizeof(Real), tree, there, legal,
-               noise);
-        Tree got = {NULL, NULL, 0, 1, FETCH(Chunk, tree.unvisited, CHUNKS)};
+        Search search = search_from_flags();
+        search.noise = noise;
+        LAUNCH(expand_logits, 1, 32, 0, tree, there, legal, search);
+        Tree got = {NULL, NULL, FETCH(Chunk, tree.unvisited, CHUNKS)};
         int total = 0;
         for (int move = 0; move < MOVES; move++) {
             double odds = 0;
@@ -167,29 +221,95 @@ static void test_masking(void) {
             if (prior)
                 EXPECT_NEAR(prior / 65535.0, (1 - noise) / odds + noise / count(legal), 0.004);
         }
-        EXPECT(total == 65535);
+        EXPECT_NEAR(total, 65535,
+                    index % 3 == 2 ? 0.004 * 65535 : MOVES + 2); // floats are coarse at 60,000
         free(got.unvisited);
     }
 }
 
-// Checks a whole subtree: priors against the net, with noise at the root alone, and the visits.
-static void check_subtree(Tree tree, int n, Position p, Net net, const double *weights) {
+// The priors of n roots at the start, after a search of one rollout. The caller frees them.
+static Chunk *root_priors(Net net, Search search, int n) {
+    search.rollouts = 1;
+    Player player = new_player(net, search, n);
+    Position *positions = NEW(Position, n);
+    int *moves = NEW(int, n);
+    for (int g = 0; g < n; g++) positions[g] = start();
+    EXPECT(think(&player, positions, n, moves, NULL));
+    free(positions);
+    free(moves);
+    return FETCH(Chunk, player.forest.unvisited, n * CHUNKS);
+}
+
+// With k moves, a share of Dirichlet(alpha) has the mean 1 / k, and the mean square
+// (alpha + 1) / (k (k alpha + 1)).
+static void test_dirichlet(void) {
+    enum { N = 4000 };
+    Net net = some_net(FUSED);
+    Search search = search_from_flags();
+    Tree noisy = {NULL, NULL, root_priors(net, search, N)};
+    search.noise = 0;
+    Tree clean = {NULL, NULL, root_priors(net, search, N)};
+    double k = count(legal_moves(start()));
+    double alpha = settings.dirichlet;
+    double squares = 0;
+    for (int a = 0; a < MOVES; a++) {
+        double sum = 0;
+        for (int g = 0; g < N; g++) {
+            double share = (*unvisited_prior(noisy, g, a) -
+                            (1.0 - settings.noise) * *unvisited_prior(clean, g, a)) /
+                           (65535.0 * settings.noise);
+            EXPECT(share > -1e-3 && share < 1.001);
+            EXPECT((*unvisited_prior(noisy, g, a) > 0) == has(legal_moves(start()), a));
+            sum += share;
+            squares += share * share;
+        }
+        EXPECT_NEAR(sum / N, has(legal_moves(start()), a) / k, 0.025);
+    }
+    EXPECT_NEAR(squares / N / ((alpha + 1) / (k * alpha + 1)), 1, 0.025);
+    free(noisy.unvisited);
+    free(clean.unvisited);
+}
+
+// ---- Whole trees -------------------------------------------------------------------------------
+
+// A copy on the host. The caller passes it to free_tree.
+static Tree fetch_tree(Forest f, int g) {
+    Tree tree = tree_of(f, g);
+    return (Tree){FETCH(Root, tree.root, 1), FETCH(Node, tree.nodes, f.nodes_each),
+                  FETCH(Chunk, tree.unvisited, f.nodes_each * CHUNKS),
+                  f.foresight ? FETCH(Foresight, tree.foresight, MOVES) : NULL};
+}
+
+static void free_tree(Tree tree) {
+    free(tree.root);
+    free(tree.nodes);
+    free(tree.unvisited);
+    free(tree.foresight);
+}
+
+// Checks a whole subtree: priors against the plain net's outputs, with noise at the root alone, and
+// the visits.
+static void check_subtree(Tree tree, int n, const Position *positions, const float *outputs) {
     Node node = *node_at(tree, n);
+    Position p = positions[n];
+    EXPECT(node.pending == 0 && node.mover == mover(p));
+    EXPECT(settings.proofs || node.proof.result == OPEN);
     if (outcome(p) != OPEN) {
         EXPECT(node.child == 0 && node.next_prior == 0);
+        EXPECT(node.proof.result == (settings.proofs ? outcome(p) : OPEN) && !node.proof.plies);
         EXPECT_NEAR(node.value, outcome(p) == WIN ? 1 : outcome(p) == DRAW ? 0.5 : 0, 1e-4);
         return;
     }
-    double out[NET_OUTPUTS];
-    reference_forward(net, weights, p, out);
+    const float *out = outputs + n * OUTPUTS;
     Bits legal = legal_moves(p);
     double sum = 0;
-    for (int m = 0; m < MOVES; m++) sum += has(legal, m) ? exp(out[m]) : 0;
+    for (int m = 0; m < MOVES; m++) sum += has(legal, m) ? exp((double)out[m]) : 0;
     double noise = n ? 0 : settings.noise;
-    double value = 1 / (1 + exp(-out[MOVES]));
-    int visits = 1;
+    double value = 0;
+    int own = node.visits; // those that ended here
     int total = 0;
     int likeliest = 0;
+    bool proven = node.proof.result != OPEN; // a proof replaces the mean that it was part of
     for (int m = 0; m < MOVES; m++) {
         int c = child_by_move(tree, n, m);
         int prior = *unvisited_prior(tree, n, m) + (c ? node_at(tree, c)->prior : 0);
@@ -197,99 +317,244 @@ static void check_subtree(Tree tree, int n, Position p, Net net, const double *w
         if (!c) likeliest = MAX(likeliest, prior);
         EXPECT((prior > 0) == has(legal, m));
         if (prior)
-            EXPECT_NEAR(prior / 65535.0, (1 - noise) * exp(out[m]) / sum + noise / count(legal),
-                        0.005);
+            EXPECT_NEAR(prior / 65535.0,
+                        (1 - noise) * exp((double)out[m]) / sum + noise / count(legal), 0.005);
         if (!c) continue;
-        visits += node_at(tree, c)->visits;
-        value += node_at(tree, c)->visits * (1.0 - node_at(tree, c)->value);
-        check_subtree(tree, c, play(p, m), net, weights);
+        Node child = *node_at(tree, c);
+        own -= child.visits;
+        value += child.visits * (1.0 - child.value);
+        proven |= child.proof.result != OPEN && child.child;
+        check_subtree(tree, c, positions, outputs);
     }
-    EXPECT(total == 65535 && visits == node.visits && node.next_prior == likeliest);
+    EXPECT_NEAR(total, 65535, MOVES + 2);
+    EXPECT(own == 1 || (own > 1 && (node.proof.result != OPEN || was_given(&settings.leaves))));
+    EXPECT(node.next_prior == likeliest);
     EXPECT(!likeliest || *unvisited_prior(tree, n, node.next_move) == likeliest);
-    EXPECT_NEAR(node.value, value / visits, 0.003);
+    value += own / (1 + exp(-(double)out[MOVES]));
+    if (!proven) EXPECT_NEAR(node.value, value / node.visits, 0.003);
+}
+
+static void find_positions(Tree tree, int n, Position p, Position *positions) {
+    positions[n] = p;
+    for (int c = node_at(tree, n)->child; c; c = node_at(tree, c)->sibling)
+        find_positions(tree, c, play(p, node_at(tree, c)->move), positions);
 }
 
 static void test_trees(void) {
     enum { N = 9 };
-    settings.global_pools = true;
-    Net net = untrained_net();
-    double *weights = as_doubles(net, net.weights);
-    Thinker thinker = new_thinker(new_player(net), N);
-    Position positions[N];
-    Sample results[N];
-    for (int i = 0; i < N; i++) positions[i] = some_position(i);
-    think(&thinker, positions, N, 0, results);
-    int rows = thinker.forest.rows;
-    Node *pools = FETCH(Node, thinker.forest.pools, ROUND_UP(N, rows) * settings.rollouts);
-    Chunk *unvisited = FETCH(Chunk, thinker.forest.unvisited, N * settings.rollouts * CHUNKS);
-    for (int i = 0; i < N; i++) {
-        Tree tree = {NULL, pools + i / rows * rows * settings.rollouts + i % rows, 0, rows,
-                     unvisited + i * settings.rollouts * CHUNKS};
-        EXPECT(node_at(tree, 0)->visits == settings.rollouts);
-        check_subtree(tree, 0, positions[i], net, weights);
-        EXPECT(has(legal_moves(positions[i]), best_move(&results[i])));
+    const char *why;
+    Net net = some_net(choose_rung(shape_from_flags(), false, &why));
+    Net plain = some_net(PLAIN);
+    Search search = search_from_flags();
+    search.global_pools = true;
+    if (was_given(&settings.leaves)) search.leaves = settings.leaves;
+    int n = MIN(N, settings.games);
+    Player player = new_player(net, search, n);
+    Position roots[N];
+    int moves[N];
+    for (int i = 0; i < n; i++) roots[i] = some_position(i);
+    EXPECT(think(&player, roots, n, moves, NULL));
+    for (int i = 0; i < n; i++) {
+        Tree tree = fetch_tree(player.forest, i);
+        Position *positions = NEW(Position, settings.rollouts);
+        find_positions(tree, 0, roots[i], positions);
+        float *outputs = outputs_for(&plain, positions, settings.rollouts);
+        EXPECT(tree.nodes->visits == settings.rollouts && has(legal_moves(roots[i]), moves[i]));
+        check_subtree(tree, 0, positions, outputs);
+        free(positions);
+        free(outputs);
+        free_tree(tree);
     }
-    free(pools);
-    free(unvisited);
-    free(weights);
+}
+
+// The compiler may round the two differently, which sends the odd descent another way.
+static void test_fused(void) {
+    enum { N = 203 };
+    Player player = new_player(some_net(FUSED), search_from_flags(), N);
+    Root *roots = NEW(Root, N);
+    for (int g = 0; g < N; g++) roots[g].position = some_position(g);
+    copy(player.forest.roots, roots, N * sizeof(Root));
+    search_in_waves(&player, N, player.samples);
+    Sample *wanted = FETCH(Sample, player.samples, N);
+    EXPECT(is_fused(&player));
+    for (device.processors = 1; device.processors < 100; device.processors *= 4) { // each tile
+        clear(player.samples, N * sizeof(Sample));
+        search_roots(&player, N, player.samples);
+        Sample *got = FETCH(Sample, player.samples, N);
+        int equal = 0;
+        for (int g = 0; g < N; g++) {
+            double error = fabsf(got[g].value - wanted[g].value);
+            for (int a = 0; a < MOVES; a++)
+                error = fmax(error, abs(got[g].policy[a] - wanted[g].policy[a]) / 65535.0);
+            equal += error < 0.003;
+            EXPECT(hash_inputs(got[g].position) == hash_inputs(roots[g].position));
+        }
+        EXPECT_NEAR(equal, N, 2);
+        free(got);
+    }
+    free(roots);
+    free(wanted);
 }
 
 // ---- Endings, against brute force --------------------------------------------------------------
 
-// Counts the positions below p and the forced passes among them, and gives up past 60 positions.
-static double minimax(Position p, int *size, int *passes) {
-    if (outcome(p) != OPEN) return outcome(p) == WIN ? 1 : outcome(p) == DRAW ? 0.5 : 0;
-    double best = 0;
+// A win in n plies is worth FAR - n to the winner, and as much below 0 to the loser.
+enum { FAR = 1000 };
+static int after_move(int worth) { return worth > 0 ? 1 - worth : worth < 0 ? -1 - worth : 0; }
+
+// Counts down `left` positions, and gives up at 0. Also counts the forced passes.
+static int minimax(Position p, int *left, int *passes) {
+    if (outcome(p) != OPEN) return outcome(p) == WIN ? FAR : outcome(p) == DRAW ? 0 : -FAR;
+    int best = -FAR;
     *passes += must_pass(p);
-    for (int m = 0; m < MOVES && *size <= 60; m++)
-        if (has(legal_moves(p), m) && ++*size)
-            best = fmax(best, 1 - minimax(play(p, m), size, passes));
+    for (int m = 0; m<MOVES && * left> 0; m++) {
+        if (!has(legal_moves(p), m)) continue;
+        --*left;
+        int worth = after_move(minimax(play(p, m), left, passes));
+        best = MAX(best, worth);
+    }
     return best;
 }
 
-// In games with passes, only endings that hold one.
-static void test_endings(void) {
-    enum { N = 40 };
-    Game games[N] = {0};
-    double truth[N];
+static int worth_of(Position p) {
+    int left = INT32_MAX;
+    int passes = 0;
+    return minimax(p, &left, &passes);
+}
+
+static double score_of(int worth) { return worth > 0 ? 1 : worth < 0 ? 0 : 0.5; }
+
+// With up to `most` positions below them. In games with passes, only endings that hold one.
+static void find_endings(Position *endings, int n, int most) {
     int decided = 0;
-    for (int found = 0, index = 0; found < N; index++) {
-        int size = 0;
+    for (int found = 0, index = 0; found < n; index++) {
+        int left = most;
         int passes = 0;
-        games[found].position = some_position(index);
-        truth[found] = minimax(games[found].position, &size, &passes);
-        if (size > 60 || size < 4 || (pass_move(start()) >= 0 && !passes)) continue;
-        decided += truth[found++] != 0.5;
+        endings[found] = some_position(index);
+        int worth = minimax(endings[found], &left, &passes);
+        if (left == 0 || most - left < 4 || (pass_move(start()) >= 0 && !passes)) continue;
+        decided += worth != 0;
+        found++;
     }
-    EXPECT(decided > N / 4);
-    settings.rollouts = 3000;
-    settings.opening = settings.sampled = 0;
-    settings.resign = 0;
-    Player player = netless_player(BY_NOTHING);
-    Forest forest = new_forest(player, N, 8);
-    copy(forest.games, games, sizeof games);
-    for (int turn = 0; turn < 8; turn++) play_turn(forest, player, 1, turn);
-    Sample *first = FETCH(Sample, forest.window, N);
-    for (int i = 0; i < N; i++) {
-        int size = 0;
-        int passes = 0;
-        EXPECT_NEAR(first[i].value, truth[i], 0.15);
-        EXPECT_NEAR(first[i].target, truth[i], 0.15);
-        EXPECT(1 - minimax(play(games[i].position, best_move(&first[i])), &size, &passes) ==
-               truth[i]);
+    EXPECT(decided > n / 4);
+}
+
+// Adds each open position from p on that is not there yet.
+static void list_all(Position p, Position *all, uint64_t *hashes, int *n) {
+    uint64_t hash = hash_inputs(p);
+    for (int i = 0; i < *n; i++)
+        if (hashes[i] == hash) return;
+    hashes[*n] = hash;
+    all[(*n)++] = p;
+    for (int m = 0; m < MOVES; m++)
+        if (has(legal_moves(p), m) && outcome(play(p, m)) == OPEN)
+            list_all(play(p, m), all, hashes, n);
+}
+
+// A proof may know of a slower win than the quickest, but never of a quicker.
+static void expect_sound(Proof proof, int worth) {
+    if (proof.result == OPEN) return;
+    EXPECT(proof.result == (worth > 0 ? WIN : worth < 0 ? LOSS : DRAW));
+    EXPECT(worth == 0 || proof.plies >= FAR - abs(worth));
+}
+
+static int check_proofs(Tree tree, int n, Position p) {
+    int proven = node_at(tree, n)->proof.result != OPEN;
+    if (proven) expect_sound(node_at(tree, n)->proof, worth_of(p));
+    for (int c = node_at(tree, n)->child; c; c = node_at(tree, c)->sibling)
+        proven += check_proofs(tree, c, play(p, node_at(tree, c)->move));
+    return proven;
+}
+
+// All of tic-tac-toe, or some endings. Wins within three plies and losses within two are all found.
+static void test_proofs(void) {
+    enum { MOST = 4520 };
+    Position *positions = NEW(Position, MOST);
+    uint64_t *hashes = NEW(uint64_t, MOST);
+    int *moves = NEW(int, MOST);
+    int n = same(GAME, "tictactoe") ? 0 : 100;
+    if (n) find_endings(positions, n, 300);
+    if (!n) list_all(start(), positions, hashes, &n);
+    EXPECT(n == 100 || n == MOST);
+    Search search = usual_search();
+    search.evaluation = BY_NOTHING;
+    Player player = new_player((Net){{0}}, search, n);
+    think(&player, positions, n, moves, NULL);
+    int proven = 0;
+    int distant = 0;
+    for (int g = 0; g < n; g++) {
+        Tree tree = fetch_tree(player.forest, g);
+        proven += check_proofs(tree, 0, positions[g]);
+        Survey s;
+        survey(tree, search, &s);
+        Proof chosen = s.proof[moves[g]];
+        for (int m = 0; m < MOVES; m++) {
+            if (!has(legal_moves(positions[g]), m)) continue;
+            Proof proof = s.proof[m];
+            int worth = after_move(worth_of(play(positions[g], m)));
+            int plies = FAR - abs(worth);
+            expect_sound(proof, worth);
+            if (plies <= (worth > 0 ? 3 : 2)) EXPECT(proof.result != OPEN && proof.plies == plies);
+            distant += proof.result != OPEN && proof.plies > 3;
+            if (proof.result == WIN) EXPECT(chosen.result == WIN && chosen.plies <= proof.plies);
+            if (chosen.result == LOSS) EXPECT(proof.result == LOSS && chosen.plies >= proof.plies);
+        }
+        int worth = after_move(worth_of(play(positions[g], moves[g])));
+        if (settings.rollouts >= 600) EXPECT(score_of(worth) == score_of(worth_of(positions[g])));
+        free_tree(tree);
     }
-    free(first);
+    EXPECT(settings.rollouts < 600 || (proven > n && distant > 0));
+    free(positions);
+    free(hashes);
+    free(moves);
 }
 
 // ---- Self-play ---------------------------------------------------------------------------------
 
+static Habits habits_from_flags(void) { return recipe_from_flags(FUSED).habits; }
+
+static void test_endings(void) {
+    enum { N = 40 };
+    Position endings[N];
+    Game games[N];
+    find_endings(endings, N, 61);
+    for (int i = 0; i < N; i++) games[i] = (Game){endings[i], 0};
+    settings.rollouts = 3000;
+    settings.opening = settings.sampled = 0;
+    settings.resign = 0;
+    Search search = search_from_flags();
+    search.evaluation = BY_NOTHING;
+    Player player = new_player((Net){{0}}, search, N);
+    SelfPlay sp = new_self_play(N, 8);
+    copy(sp.games, games, sizeof games);
+    play_turn(sp, player, habits_from_flags(), 0);
+    Root *roots = FETCH(Root, player.forest.roots, N);
+    for (int turn = 1; turn < 8; turn++) play_turn(sp, player, habits_from_flags(), turn);
+    Sample *first = FETCH(Sample, sp.window, N);
+    for (int i = 0; i < N; i++) {
+        double truth = score_of(worth_of(endings[i]));
+        EXPECT_NEAR(first[i].value, truth, 0.15);
+        EXPECT_NEAR(first[i].target, truth, 0.15);
+        EXPECT(1 - score_of(worth_of(play(endings[i], roots[i].choice))) == truth);
+    }
+    free(roots);
+    free(first);
+}
+
 enum { TURNS = MIN(MAX_PLIES, 45) };
 
-static Forest played(Player player, int turns) {
-    Forest forest = new_forest(player, settings.games, turns);
-    start_games(forest, MAX_PLIES / 2, 1);
-    for (int turn = 0; turn < turns; turn++) play_turn(forest, player, 1, turn);
-    return forest;
+// The samples of that many turns, for the caller to free. `choices` may note the search's moves.
+static Sample *played(Player player, int turns, int *choices) {
+    int n = player.forest.count;
+    SelfPlay sp = new_self_play(n, turns);
+    LAUNCH_EACH(start_games, n, sp.games, MAX_PLIES / 2, 1);
+    for (int turn = 0; turn < turns; turn++) {
+        play_turn(sp, player, habits_from_flags(), turn);
+        Root *roots = FETCH(Root, player.forest.roots, n);
+        for (int g = 0; g < n && choices; g++) choices[turn * n + g] = roots[g].choice;
+        free(roots);
+    }
+    return FETCH(Sample, sp.window, turns * n);
 }
 
 static bool same_policy(const Sample *a, const Sample *b) {
@@ -297,24 +562,27 @@ static bool same_policy(const Sample *a, const Sample *b) {
 }
 
 static void test_pools(void) {
-    Player player = new_player(untrained_net());
-    Forest shared = played(player, TURNS);
-    device.shared_bytes = tile_bytes(player.net, shared.rows) + 5 * sizeof(Node) * shared.rows;
-    Forest split = played(player, TURNS);
-    settings.global_pools = true;
-    Forest global = played(player, TURNS);
-    EXPECT(shared.shared_nodes == settings.rollouts && split.shared_nodes > 0 &&
-           split.shared_nodes < settings.rollouts && global.shared_nodes == 0);
-    Sample *c = FETCH(Sample, split.window, TURNS * settings.games);
-    Sample *a = FETCH(Sample, shared.window, TURNS * settings.games);
-    Sample *b = FETCH(Sample, global.window, TURNS * settings.games);
-    for (int i = 0; i < TURNS * settings.games; i++) {
+    int n = settings.games;
+    int *choices = NEW(int, TURNS *n);
+    device.processors = 132; // so the tiles are the smallest, whatever the memory
+    Player player = new_player(some_net(FUSED), search_from_flags(), n);
+    EXPECT(is_fused(&player) && count_near_nodes(&player, n) == settings.rollouts);
+    Sample *a = played(player, TURNS, choices);
+    int rows = choose_rows(player.net.shape, n);
+    device.shared_bytes = tile_bytes(player.net.shape, rows) + 5 * sizeof(Node) * rows;
+    EXPECT(count_near_nodes(&player, n) == 5);
+    Sample *b = played(player, TURNS, NULL);
+    player.search.global_pools = true;
+    EXPECT(count_near_nodes(&player, n) == 0);
+    Sample *c = played(player, TURNS, NULL);
+    for (int i = 0; i < TURNS * n; i++) {
         EXPECT(same_policy(a + i, b + i) && a[i].target == b[i].target);
         EXPECT(same_policy(a + i, c + i) && a[i].target == c[i].target);
-        EXPECT(hash_inputs(a[i].position) == hash_inputs(b[i].position));
-        EXPECT(has(legal_moves(a[i].position), best_move(a + i)) &&
-               a[i].policy[best_move(a + i)] > 0);
+        EXPECT(hash_inputs(a[i].position) == hash_inputs(c[i].position));
+        EXPECT(has(legal_moves(a[i].position), choices[i]));
+        for (int m = 0; m < MOVES; m++) EXPECT(a[i].policy[choices[i]] >= a[i].policy[m]);
     }
+    free(choices);
     free(a);
     free(b);
     free(c);
@@ -324,14 +592,14 @@ static void test_pools(void) {
 static void test_targets(void) {
     int n = settings.games;
     settings.restart = settings.resign = 0;
-    Forest forest = played(new_player(untrained_net()), TURNS);
-    Sample *window = FETCH(Sample, forest.window, TURNS * n);
+    int *choices = NEW(int, TURNS *n);
+    Sample *window = played(new_player(some_net(FUSED), search_from_flags(), n), TURNS, choices);
     int followed = 0;
     int cut = 0;
     int ended = 0;
     for (const Sample *s = window; s < window + (TURNS - 1) * n; s++) {
         const Sample *next = s + n;
-        Position after_best = play(s->position, best_move(s));
+        Position after_best = play(s->position, choices[s - window]);
         double lambda = settings.lambda;
         double wanted = s->value;
         if (next->position.ply == 0) {
@@ -350,51 +618,99 @@ static void test_targets(void) {
         EXPECT_NEAR(s->target, wanted, 1e-5);
     }
     EXPECT(followed > n && cut > n && ended > n / 8);
+    free(choices);
     free(window);
 }
 
-// Of a game's 10 samples, only the one at ply 6 was misjudged. Four looks find it 1 - 0.9^4 of the
-// time. The other game's samples are worse still, but are not this game's to use.
+// At --lambda 1 every position of a finished game has its result, and the others have no target.
+static void test_results(void) {
+    int n = settings.games;
+    settings.restart = settings.resign = 0;
+    settings.lambda = 1;
+    Sample *window = played(new_player(some_net(FUSED), search_from_flags(), n), TURNS, NULL);
+    int known = 0;
+    for (const Sample *s = window; s < window + (TURNS - 1) * n; s++) {
+        const Sample *next = s + n;
+        bool right = next->position.ply && s->target == (next->target < 0 ? -1 : 1 - next->target);
+        for (int m = 0; m < MOVES && !next->position.ply; m++) {
+            Outcome end = has(legal_moves(s->position), m) ? outcome(play(s->position, m)) : OPEN;
+            right |= end != OPEN && s->target == (end == LOSS ? 1 : end == DRAW ? 0.5 : 0);
+        }
+        EXPECT(right);
+        known += s->target >= 0;
+    }
+    EXPECT(known > n && known < (TURNS - 1) * n);
+    free(window);
+}
+
+// How often each move is chosen at each ply, against --opening, --explore, --sampled and
+// --temperature.
+static void test_choices(void) {
+    enum { TRIES = 20000 };
+    for (int ply = 0; ply < 3; ply++) {
+        Random random = random_for(8, FOR_HOST, ply, 0);
+        Sample sample = {random_opening(ply, &random, NULL)};
+        Bits legal = legal_moves(sample.position);
+        int best = last(legal);
+        int second = last(without(legal, only(best)));
+        sample.policy[best] = 3 * ONE / 4;
+        sample.policy[second] = ONE / 4;
+        double seen[MOVES] = {0};
+        Habits habits = habits_from_flags();
+        for (int i = 0; i < TRIES; i++)
+            seen[choose_move(&sample, best, search_from_flags(), habits, &random)] += 1.0 / TRIES;
+        double at_random = ply < settings.opening ? 0.3 : settings.explore;
+        bool drawn = ply < settings.sampled && settings.temperature > 0;
+        double rarer = drawn ? 1 / (1 + pow(3, 1.0 / settings.temperature)) : 0;
+        for (int m = 0; m < MOVES; m++) {
+            double wanted = (1 - at_random) * (m == best     ? 1 - rarer
+                                               : m == second ? rarer
+                                                             : 0) +
+                            at_random * has(legal, m) / count(legal);
+            EXPECT_NEAR(seen[m], wanted, 4 * sqrt(wanted / TRIES));
+        }
+    }
+}
+
+// Of a game's 10 samples, only one is at ply 6. The other game's are not this game's to use.
 static void test_restarts(void) {
     enum { N = 10, TRIES = 4000 };
-    Sample window[2 * N] = {0};
-    Forest forest = {.count = 2, .turns = N, .window = window};
+    static Sample window[2 * N];
+    SelfPlay sp = {2, N, NULL, NULL, window};
     for (int turn = 0; turn < N; turn++) {
         Random random = random_for(3, FOR_HOST, turn, 0);
-        window[2 * turn].target = 1;
+        window[2 * turn].position = random_opening(4, &random, NULL);
         window[2 * turn + 1].position = random_opening(turn == 7 ? 6 : 2, &random, NULL);
-        window[2 * turn + 1].value = 0.5F;
-        window[2 * turn + 1].target = turn == 7 ? 0.2F : 0.6F;
     }
     double by_ply[MAX_PLIES + 1] = {0};
     for (int i = 0; i < TRIES; i++) {
         Random random = random_for(4, FOR_HOST, i, 0);
-        Position p = new_game(forest, 1, 25, 0.75F, &random);
+        Position p = new_game(sp, 1, 25, 0.75F, &random);
         EXPECT(outcome(p) == OPEN);
         by_ply[p.ply] += 1.0 / TRIES;
         // In the third turn of a run, the later samples have yet to be written.
-        EXPECT(new_game(forest, 1, 2, 1, &random).ply == 3);
+        EXPECT(new_game(sp, 1, 2, 1, &random).ply == 3);
     }
     EXPECT_NEAR(by_ply[0], 0.25, 0.03);
-    EXPECT_NEAR(by_ply[7], 0.75 * (1 - pow(0.9, 4)), 0.03);
-    EXPECT_NEAR(by_ply[3], 0.75 * pow(0.9, 4), 0.03);
+    EXPECT_NEAR(by_ply[7], 0.75 * 0.1, 0.02);
+    EXPECT_NEAR(by_ply[3], 0.75 * 0.9, 0.03);
 }
 
 // One turn, with a net that has opinions, from positions that no move can end.
 static void test_resigning(void) {
     enum { N = 1500 };
     settings.restart = 0;
-    settings.resign = 0.45F;
-    Forest forest = new_forest(new_player(untrained_net()), N, 1);
-    start_games(forest, 5, 1);
-    play_turn(forest, new_player(untrained_net()), 1, 0);
-    Sample *samples = FETCH(Sample, forest.window, N);
-    Game *games = FETCH(Game, forest.games, N);
-    Tally *tallies = FETCH(Tally, forest.tallies, N);
+    settings.resign = 0.48F;
+    SelfPlay sp = new_self_play(N, 1);
+    LAUNCH_EACH(start_games, N, sp.games, 5, 1);
+    play_turn(sp, new_player(some_net(FUSED), search_from_flags(), N), habits_from_flags(), 0);
+    Sample *samples = FETCH(Sample, sp.window, N);
+    Game *games = FETCH(Game, sp.games, N);
+    Tally *tallies = FETCH(Tally, sp.tallies, N);
     int decided = 0;
     int ended = 0;
     for (int g = 0; g < N; g++) {
-        bool clear = fabs(samples[g].value - 0.5) > 0.05;
+        bool clear = fabs(samples[g].value - 0.5) > 0.02;
         bool black_leads = (samples[g].value > 0.5) == (samples[g].position.ply % 2 == 0);
         decided += clear;
         ended += tallies[g].games;
@@ -413,15 +729,16 @@ static void test_resigning(void) {
 static void test_randomness(void) {
     enum { N = 64 };
     settings.opening = MAX_PLIES;
-    Player player = new_player(untrained_net());
-    player.rollouts = 1;
-    player.noise = 1;
-    Forest forest = new_forest(player, N, 1);
+    settings.rollouts = 1;
+    settings.noise = 1;
+    Player player = new_player(some_net(FUSED), search_from_flags(), N);
+    SelfPlay sp = new_self_play(N, 1);
     Game *games[3];
     for (int i = 0; i < 3; i++) {
-        start_games(forest, 0, 1);
-        play_turn(forest, player, 1 + (i == 2), i == 1);
-        games[i] = FETCH(Game, forest.games, N);
+        player.search.seed = 1 + (i == 2);
+        LAUNCH_EACH(start_games, N, sp.games, 0, 1);
+        play_turn(sp, player, habits_from_flags(), i == 1);
+        games[i] = FETCH(Game, sp.games, N);
     }
     for (int i = 0; i < 3; i++) {
         int moves = 0;
@@ -452,8 +769,8 @@ static void test_philox(void) {
 
 // One turn's conclusions, a game to a line, to compare between the devices.
 static void dump(void) {
-    Forest forest = played(new_player(untrained_net()), 1);
-    Sample *window = FETCH(Sample, forest.window, settings.games);
+    Sample *window =
+        played(new_player(some_net(FUSED), search_from_flags(), settings.games), 1, NULL);
     for (const Sample *s = window; s < window + settings.games; s++) {
         printf("%g", s->value);
         for (int m = 0; m < MOVES; m++) printf(" %g", s->policy[m] / 65535.0);
@@ -476,6 +793,12 @@ int main(int argc, char **argv) {
         {"resigning", test_resigning},
         {"randomness", test_randomness},
         {"philox", test_philox},
+        {"gumbel", gumbel},
+        {"dirichlet", test_dirichlet},
+        {"fused", test_fused},
+        {"proofs", test_proofs},
+        {"results", test_results},
+        {"choices", test_choices},
         {"dump", dump},
     };
     return run_test(tests, LENGTH(tests), argc, argv);

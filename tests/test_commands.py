@@ -126,7 +126,7 @@ def test_colour_on_a_terminal(env, coloured):
 
 
 def analysis(text):
-    rows = re.findall(r"^ *(\w+) +([\d.]+) +(\d+) +([\d.-]+) +([\d.]+)$", text, re.M)
+    rows = re.findall(r"^ *(\w+) +([\d.]+) +(\d+) +([\d.-]+) +([\d.]+)(?:  .*)?$", text, re.M)
     return {
         move: (float(prior), int(visits), value, float(policy))
         for move, prior, visits, value, policy in rows
@@ -158,6 +158,7 @@ def test_graphviz_draws_the_tree():
 @both_devices
 def test_bench_prints_its_measures(device):
     flags = ["--games", 16, "--rollouts", 4, "--width", 128, "--depth", 1, "--batchsize", 64]
+    flags += ["--minutes", 0.001]
     rows = {
         r["name"]: float(r["value"])
         for r in table(
@@ -165,13 +166,16 @@ def test_bench_prints_its_measures(device):
         )
     }
     assert {
+        "self_play_plain",
+        "self_play_matmul",
+        "self_play_fused",
         "search_alone",
         "random_playouts",
         "training",
         "one_position_600",
         "one_position_10000",
     } < set(rows)
-    flop = 2 * (84 * 128 + 128 * 128 + 128 * 8)
+    flop = 2 * (85 * 128 + 128 * 128 + 128 * 8)
     assert abs(rows["share_of_ceiling"] / (100 * rows["self_play"] * flop / 2e12) - 1) < 1e-3
 
 

@@ -15,6 +15,7 @@ from harness import (
     scratch,
     solver,
     table,
+    tiny_conv_net,
     tiny_net,
     write_archive,
     write_file,
@@ -146,7 +147,7 @@ def test_a_file_name_stays_text_in_csv():
     ("--rollouts 1.5", "whole number"),
     ("--rollouts=", "whole number"),
     ("--games 0", "from 1 to"),
-    ("--width 300", "128|256|512"),
+    ("--width 300", "multiple of 16"),
     ("--search ucb", "regularised|puct"),
     ("--cpuc 1", "--cpuct"),
     ("-seed 1", "--seed"),
@@ -199,7 +200,7 @@ def test_unknown_game(game):
 
 def test_help_gives_the_formulas():
     text = run(azero(), "--help").stdout
-    assert "lambda = cpuct sqrt(N) / (legal moves + N)" in text and "--cpuct 0 to 100" in text
+    assert "trust = cpuct sqrt(N) / (legal moves + N)" in text and "--cpuct 0 to 100" in text
     assert "(1 - noise) p + noise / legal moves" in text and "--noise 0 to 1" in text
 
 
@@ -267,7 +268,9 @@ def test_halving_does_not_hide_damage():
     assert not list(out.iterdir())
 
 
-@cases(([], "not layers"), ([1, 1, 1, 1], "not layers"), ([1] * 5, "four"), ([1, 1, 2], "disagree"))
+@cases(
+    ([], "has tensors"), ([1, 1, 1, 1], "has tensors"), ([1] * 5, "four"), ([1, 1, 2], "disagree")
+)
 def test_shapes(shape, cause):
     """A whole tensor passes the reader, and only then is it found to be no part of the net."""
     header, data = read_archive(tiny_net("connect4"))
@@ -276,7 +279,8 @@ def test_shapes(shape, cause):
 
 
 @both_devices
-def test_overflow_is_never_silent(device):
+@cases("mlp", "conv")
+def test_overflow_is_never_silent(device, model):
     """Each weight fits the device's numbers, but the activations do not."""
     scale = 1e15 if device == "cpu" else 3000
 
@@ -284,6 +288,10 @@ def test_overflow_is_never_silent(device):
         values = struct.unpack(f"<{len(data) // 4}f", data)
         return struct.pack(f"<{len(values)}f", *(v * scale for v in values))
 
-    net = edited_net(scaled, checksum=None)
-    done = run(azero("connect4", device), "analyze", "--net", net, check=False)
-    assert done.returncode == 1 and "overflowed" in done.stderr and not done.stdout
+    header, data = read_archive(tiny_conv_net() if model == "conv" else tiny_net("connect4"))
+    del header["__metadata__"]["checksum"]
+    net = write_archive(header, scaled(data))
+    for kernels in ("fastest", "matmul"):
+        flags = ["--net", net, "--kernels", kernels]
+        done = run(azero("connect4", device), "analyze", *flags, check=False)
+        assert done.returncode == 1 and "overflowed" in done.stderr and not done.stdout

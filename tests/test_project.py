@@ -26,15 +26,15 @@ from harness import (
 FAULTS = {
     "flipped backup sign": (
         "azero.cu",
-        "depth % 2 ? 1 - value : value",
-        "value",
-        "kernels.self_play cpu connect4 endings",
+        "(seen_by(node.mover, owner, value) - node.value)",
+        "(value - node.value)",
+        "kernels.self_play cpu connect4 endings --proofs",
     ),
     "unmirrored policy": (
         "azero.cu",
         "map_move(original, symmetry)",
         "original",
-        "kernels.gradients cpu 256",
+        "kernels.finite_differences cpu connect4 mlp",
     ),
     "shared seed": (
         "azero.cu",
@@ -42,31 +42,49 @@ FAULTS = {
         "FOR_MOVES, 0,",
         "kernels.self_play cpu connect4 randomness",
     ),
-    "restart from the best judged": (
+    "restart from unwritten samples": (
         "azero.cu",
-        "fabsf(sample->target - sample->value)",
-        "1 - fabsf(sample->target - sample->value)",
+        "(int)MIN(turn + 1, sp.turns)",
+        "sp.turns",
         "kernels.formula connect4 restarts",
     ),
     "resigning for the wrong side": (
         "azero.cu",
-        "0.5F ? LOSS : WIN",
         "0.5F ? WIN : LOSS",
+        "0.5F ? LOSS : WIN",
         "kernels.self_play cpu connect4 resigning",
     ),
     "ignored noise": (
         "azero.cu",
-        "leaf.depth ? 0 : player.noise",
-        "0",
+        "n == 0 && search.noise > 0",
+        "false",
         "kernels.trees cpu connect4",
     ),
     "dropped gradient term": (
         "nn.h",
-        "step.gate = ",
-        "step.residual = false, step.gate = ",
-        "kernels.gradients cpu 256",
+        "if (l <= s.depth) p.plus = d->x[l];",
+        "",
+        "kernels.finite_differences cpu connect4 mlp",
     ),
-    "gate that always opens": ("azero.cu", "(settings.gate ? 0.55 : 0.7)", "0", "training.gate"),
+    "taps not turned round": (
+        "nn.h",
+        "taps - 1 - i / inputs / outputs",
+        "i / inputs / outputs",
+        "kernels.finite_differences cpu connect4 conv",
+    ),
+    "broken fused kernel": (
+        "kernels/mlp.h",
+        ".residual = l <= s.depth,",
+        ".residual = false,",
+        "kernels.rungs cpu 256",
+    ),
+    "proof without its distance": (
+        "azero.cu",
+        "proof.plies += proof.plies < 255;",
+        "",
+        "kernels.proofs cpu tictactoe 2",
+    ),
+    "gate that always opens": ("azero.cu", "(run->recipe.gate ? 0.55 : 0.7)", "0", "training.gate"),
 }
 
 
@@ -133,6 +151,9 @@ def test_builds_for_a_card_that_is_not_there(game, arch):
     *(f"gobang{n}" for n in range(5, 14)),
     *(f"hex{n}" for n in range(2, 14)),
     *(f"go{n}" for n in range(2, 10)),
+    "gobang15",
+    "hex19",
+    "go19",
     "gobang4k3",
     "gobang13k13",
     "reversi8",
@@ -197,6 +218,10 @@ def test_install(kind):
     ("tictactoe", "--games 3 --width 128 --batchsize 70 --reuse 30"),
     ("hex13", "--games 3 --width 512 --batchsize 70 --reuse 30"),
     ("connect4", "--games 8501 --width 256 --batchsize 8501 --reuse 1"),  # full tiles
+    ("connect4", "--games 3 --width 48 --batchsize 70 --reuse 30"),  # the matmul rung
+    ("hex13", "--games 3 --model conv --width 64 --batchsize 7 --reuse 3"),
+    ("connect4", "--games 9 --model conv --width 128 --batchsize 9 --reuse 1"),
+    ("connect4", "--games 3 --model conv --width 48 --batchsize 7 --reuse 3"),
 )
 def test_compute_sanitizer(tool, game, flags):
     """One turn, one training step, a match and the saves."""

@@ -46,6 +46,12 @@ CHANGES = {
     "seed": 2,
     "restart": 0.3,
     "resign": 0.45,
+    "model": "conv",
+    "dirichlet": 0.3,
+    "temperature": 0.2,
+    "explore": 0.5,
+    "unvisited": "loss",
+    "proofs": 0,
 }
 
 
@@ -59,6 +65,7 @@ def test_each_flag_changes_the_run(device):
     for flag, value in CHANGES.items():
         changed = scratch() / "run"
         words = [*TINY, "--generations", 3, f"--{flag}={value}", "--out", changed]
+        words += ["--width", 16] if flag == "model" else []
         done = run(azero("connect4", device), *words, check=flag != "gate")
         assert not done.returncode or "promoted none" in done.stderr
         assert weights_of(changed) != weights_of(plain_run(device)), flag
@@ -66,7 +73,8 @@ def test_each_flag_changes_the_run(device):
 
 def test_no_flag_is_left_out_of_that():
     listed = set(re.findall(r"^  --([a-z-]+)", run(azero(), "train", "--help").stdout, re.M))
-    assert listed - set(CHANGES) == {"minutes", "out", "resume", "global-pools", "shared-kb"}
+    others = {"minutes", "out", "resume", "kernels", "global-pools", "shared-kb"}
+    assert listed - set(CHANGES) == others
 
 
 @both_devices

@@ -42,44 +42,31 @@ static int run_test(const Test *tests, int test_count, int argc, char **argv) {
 
 // An open position from anywhere in a random game, crowded boards included.
 static inline Position some_position(int index) {
-    Move moves[MAX_PLIES];
     Random random = random_for(7, FOR_HOST, index, 0);
-    return random_opening(index * 7 % MAX_PLIES, &random, moves);
+    return random_opening(index * 7 % MAX_PLIES, &random, NULL);
 }
 
 static inline void *on_device(const void *host, size_t bytes) {
-    void *memory = allocate(bytes, "the test's size");
+    void *memory = allocate(bytes, false, "the test's size");
     copy(memory, host, bytes);
     return memory;
 }
 
-// The network in double precision, as plainly as possible.
-static inline void reference_forward(Net net, const double *weights, Position p, double *outputs) {
-    double in[768];
-    double x[MAX_WIDTH] = {0};
-    for (int i = 0; i <= INPUTS; i++) in[i] = i == INPUTS ? 1 : input(p, i);
-    for (int l = 0; l <= net.depth + 1; l++) {
-        int columns = l == 0 ? INPUTS + 1 : net.width;
-        int rows = l <= net.depth ? net.width : MOVES + 1;
-        for (int m = 0; m < rows; m++) {
-            const double *row = weights + (size_t)l * net.slot + (size_t)m * columns;
-            double sum = 0;
-#pragma omp simd reduction(+ : sum)
-            for (int k = 0; k < columns; k++) sum += row[k] * in[k];
-            if (l <= net.depth)
-                x[m] += sum;
-            else
-                outputs[m] = sum;
-        }
-        for (int m = 0; m < net.width; m++) in[m] = x[m] > 0 ? x[m] : 0;
-    }
+// An untrained net of the flags' shape, with weights large enough to give it opinions.
+static inline Net some_net(Rung rung) {
+    Net net = new_net_on(rung, shape_from_flags());
+    randomise(&net, 7, 4.0F / (net.shape.depth + 3));
+    repack(&net);
+    return net;
 }
 
-// An array shaped like the weights, from the device.
-static inline double *as_doubles(Net net, const float *array) {
-    float *floats = (float *)fetch(array, weight_bytes(net));
-    double *doubles = NEW(double, layers_of(net) * net.slot);
-    for (int i = 0; i < layers_of(net) * net.slot; i++) doubles[i] = floats[i];
-    free(floats);
-    return doubles;
+// The net's OUTPUTS for each position, on the host. The caller frees them.
+static inline float *outputs_for(const Net *net, const Position *positions, int n) {
+    const Held *mark = device.held;
+    float *there = ALLOCATE(float, n *OUTPUTS, "");
+    predict(net, new_pass(net, n, ""), (Position *)on_device(positions, n * sizeof(Position)), n,
+            there);
+    float *outputs = FETCH(float, there, n *OUTPUTS);
+    release(mark);
+    return outputs;
 }
