@@ -35,6 +35,15 @@ def ceiling(dtype: torch.dtype) -> float:
     return 2 * 8192**3 / seconds_in_a_graph(lambda: a @ b, 20) / 1e12
 
 
+def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
+    m = functional.normalize(matrices, dim=(1, 2)).bfloat16()
+    for _ in range(5):
+        gram = m @ m.mT
+        polynomial = gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315)
+        m = m.baddbmm(polynomial, m, beta=3.4445)
+    return m
+
+
 def training_rate(width: int, depth: int, muon: bool) -> float:
     """The batch is ready-made, which spares PyTorch the sampling and encoding that we do."""
     shapes = [(width, INPUTS), (depth, width, width), (MOVES + 1, width)]
@@ -57,12 +66,7 @@ def training_rate(width: int, depth: int, muon: bool) -> float:
         adam.step()
         if muon:
             direction = torch.lerp(hidden.grad, momentum.lerp_(hidden.grad, 0.05), 0.95)
-            m = functional.normalize(direction, dim=(1, 2)).bfloat16()
-            for _ in range(5):
-                gram = m @ m.mT
-                polynomial = gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315)
-                m = m.baddbmm(polynomial, m, beta=3.4445)
-            hidden.data.mul_(1 - 1e-4).sub_(m, alpha=0.01)
+            hidden.data.mul_(1 - 1e-4).sub_(orthogonalised(direction), alpha=0.01)
 
     return BATCH / seconds_in_a_graph(step, 200)
 
