@@ -1221,7 +1221,8 @@ static bool advance(Run *run) {
     int samples = (int)MIN(run->turn, run->self_play.turns) * r.games;
     for (run->owed += r.reuse * (double)r.games; run->owed >= r.batch; run->owed -= r.batch) {
         Replay replay = {run->self_play.window, samples, r.search.seed, ++run->updates};
-        train_on_batch(&run->net, &run->trainer, replay, learning_rate(run), r.decay);
+        float rate = learning_rate(run);
+        LAUNCH_TOGETHER(train_on_batch(&run->net, &run->trainer, replay, rate, r.decay));
     }
     wait_for_device();
     run->seconds = now() - run->origin;

@@ -39,6 +39,7 @@ typedef struct {
     int taps;       // 1, or 9 to read a row as its cell's 3 x 3 neighbourhood, laid end to end
     bool activated; // read activate(x) for each x
     bool transposed;
+    bool interim; // only products use it, and as it is, so a fast one may store it in its own way
 } Matrix;
 
 HOST_DEVICE Matrix matrix(float *values, int rows, int columns) {
@@ -81,7 +82,8 @@ typedef struct {
     Matrix out, a, b;
     int copies;
     float scale, plus_scale;
-    const float *slope_at, *plus; // shaped like `out`; either may be NULL
+    const float *slope_at; // shaped like `out`, or NULL
+    Matrix plus;           // likewise
 } Product;
 
 static Product product(Matrix out, Matrix a, Matrix b) { return (Product){out, a, b, 1, 1, 1}; }
@@ -94,7 +96,7 @@ HOST_DEVICE Matrix nth(Matrix m, int copy) {
 // What belongs in out.values[at], given that number of (a b).
 HOST_DEVICE float finished(const Product *p, size_t at, float sum) {
     if (p->slope_at) sum *= slope(p->slope_at[at]);
-    return p->scale * sum + (p->plus ? p->plus_scale * p->plus[at] : 0);
+    return p->scale * sum + (p->plus.values ? p->plus_scale * p->plus.values[at] : 0);
 }
 
 // A thread works out one number: a row of a times a column of b.
@@ -301,7 +303,7 @@ static void head_forward(const Net *net, const Pass *a) {
     net->matmul(product(summary, means, transposed(find(net, net->weights, "head", 0))));
     Product p = product(matrix(a->outputs, a->positions, OUTPUTS), activated(summary),
                         transposed(find(net, net->weights, "head", 1)));
-    p.plus = a->outputs;
+    p.plus = p.out;
     net->matmul(p);
 }
 
@@ -327,7 +329,7 @@ static void forward(const Net *net, const Position *positions, const Pass *a) {
     for (int l = 0; l <= s.depth + 1; l++) {
         Matrix w = find(net, net->weights, "layer", l);
         Product p = product(written_by(s, a, l), read_by(s, a, l), transposed(w));
-        if (l > 0 && l <= s.depth) p.plus = a->x[l - 1];
+        if (l > 0 && l <= s.depth) p.plus = written_by(s, a, l - 1);
         net->matmul(p);
     }
     if (!s.conv) return;
@@ -368,7 +370,7 @@ static void backward(const Net *net, const Pass *a, const Pass *d, float *gradie
         Product p = product(written_by(s, d, l - 1), around(d_x, read.taps),
                             matrix(d->turned, read.taps * w.rows, s.width));
         p.slope_at = a->x[l - 1];
-        if (l <= s.depth) p.plus = d->x[l];
+        if (l <= s.depth) p.plus = d_x;
         net->matmul(p);
     }
 }
@@ -445,10 +447,12 @@ static float *muon_direction(const Net *net, Optimiser o, Tensor t, float batch)
     Matrix polynomial = matrix(o.polynomial, x.rows, x.rows);
     LAUNCH_EACH(muon_momentum, t.copies * x.rows * WARP, o, t.offset, x.columns, batch);
     LAUNCH_EACH(muon_normalise, t.copies * x.rows * WARP, x, o.norms);
+    gram.interim = polynomial.interim = true;
     for (int round = 0; round < 5; round++) {
+        next.interim = round < 4;
         net->matmul((Product){gram, x, transposed(x), t.copies, 1});
-        net->matmul((Product){polynomial, gram, gram, t.copies, c, b, NULL, gram.values});
-        net->matmul((Product){next, polynomial, x, t.copies, 1, a, NULL, x.values});
+        net->matmul((Product){polynomial, gram, gram, t.copies, c, b, NULL, gram});
+        net->matmul((Product){next, polynomial, x, t.copies, 1, a, NULL, x});
         SWAP(Matrix, x, next);
     }
     return x.values;

@@ -74,7 +74,6 @@ static Net briefly_trained_net(Rung rung) {
     Net net = new_net_on(rung, recipe.shape);
     const Held *mark = device.held;
     Run run = new_run(recipe);
-    randomise(&run.net, settings.seed, 0);
     while (recipe.minutes > 0 && progress(&run) < 1) advance(&run);
     set_weights(&net, run.net.weights);
     release(mark);
@@ -111,7 +110,7 @@ static double time_training(const Net *net, SelfPlay early, int batch) {
     Trainer trainer = new_trainer(net, batch);
     Replay replay = {early.window, EARLY_TURNS * early.count, (uint64_t)settings.seed, 0};
     double seconds = 0;
-    TIME(seconds, (replay.update++, train_on_batch(net, &trainer, replay, 0, 0)));
+    TIME(seconds, LAUNCH_TOGETHER(replay.update++; train_on_batch(net, &trainer, replay, 0, 0)));
     release(mark);
     return batch / seconds;
 }

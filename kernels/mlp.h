@@ -17,6 +17,7 @@ typedef struct Fused {
 typedef struct Saved {
     int positions; // padded to whole tiles
     Real *read, *d_written;
+    void *signs; // on a GPU, a bit for each number in `read`: all that its slope needs
 } Saved;
 
 HOST_DEVICE int inputs_of(Shape s, int l) { return l == 0 ? (int)MLP_INPUTS : s.width; }
@@ -33,17 +34,16 @@ typedef struct {
     int features, rows;
 } Tile;
 
-// With x the block's own copy of nn.h's x[l], or of d x[l]:
+// Layer `l`, forwards or backwards. With x the block's own copy of nn.h's x[l], or of d x[l - 1]:
 //
-//     x = (residual ? x : 0) + (weights tile) slope(slope_at)
-//     tile = saved = relu ? relu(x) : x
+//     forwards     x = (residual ? x : 0) + weights tile                   tile = relu ? relu(x) :
+//     x backwards    x = (residual ? x : 0) + (weights tile) slope(x[l - 1])     tile = x
 typedef struct {
+    int l;
     const Real *weights; // (outputs, inputs)
     int outputs, inputs;
-    bool residual, relu;
-    const Real *slope_at; // (outputs, positions), or NULL
-    Real *saved;          // likewise
-    int positions;
+    bool backwards, residual, relu;
+    Real *save_to; // for the tile as the layer finds it, or NULL
 } Layer;
 
 #if ON_GPU
@@ -118,16 +118,15 @@ DEVICE void forward_tile(Fused net, Tile tile, Saved saved) {
     begin_stream(&x, tile);
     for (int l = 0; l <= net.shape.depth + 1; l++) {
         bool last = l > net.shape.depth;
-        Layer next = {.weights = net.weights + weights_before(net.shape, l),
+        Layer next = {.l = l,
+                      .weights = net.weights + weights_before(net.shape, l),
                       .outputs = outputs_of(net.shape, l),
                       .inputs = inputs_of(net.shape, l),
                       .residual = l > 0 && !last,
                       .relu = !last};
-        if (saved.read && !last) {
-            next.saved = saved.read + (size_t)read_before(net.shape, l + 1) * saved.positions;
-            next.positions = saved.positions;
-        }
-        layer(&x, tile, next);
+        if (saved.read)
+            next.save_to = saved.read + (size_t)read_before(net.shape, l) * saved.positions;
+        layer(&x, tile, next, saved);
     }
     __syncthreads();
 }
@@ -138,7 +137,6 @@ TILED_KERNEL void mlp_forward(Fused net, const Position *positions, int n, float
     int first = blockIdx.x * tile.rows;
     int used = MIN(tile.rows, n - first);
     MY_ROWS(row, tile, used) write_inputs(tile, row, positions[first + row]);
-    if (saved.read) save_tile(saved.read, tile, MLP_INPUTS, saved.positions);
     forward_tile(net, tile, saved);
     for (int i = threadIdx.x; i < used * OUTPUTS; i += blockDim.x)
         outputs[(size_t)first * OUTPUTS + i] = (float)*tile_at(tile, i % OUTPUTS, i / OUTPUTS);
@@ -151,20 +149,21 @@ TILED_KERNEL void mlp_backward(Fused net, int n, const float *d_outputs, Saved s
     size_t slot = (size_t)s.width * saved.positions;
     for (int i = threadIdx.x; i < MIN(tile.rows, n - first) * OUTPUTS; i += blockDim.x)
         *tile_at(tile, i % OUTPUTS, i / OUTPUTS) = (Real)d_outputs[(size_t)first * OUTPUTS + i];
-    save_tile(saved.d_written + (s.depth + 1) * slot, tile, OUTPUTS, saved.positions);
     Stream x;
     begin_stream(&x, tile);
     for (int l = s.depth + 1; l > 0; l--) {
-        Layer next = {.weights = net.turned + weights_before(s, l),
+        Layer next = {.l = l,
+                      .weights = net.turned + weights_before(s, l),
                       .outputs = s.width,
                       .inputs = outputs_of(s, l),
+                      .backwards = true,
                       .residual = l <= s.depth,
-                      .relu = false,
-                      .slope_at = saved.read + (size_t)read_before(s, l) * saved.positions,
-                      .saved = saved.d_written + (l - 1) * slot,
-                      .positions = saved.positions};
-        layer(&x, tile, next);
+                      .save_to = saved.d_written + l * slot};
+        layer(&x, tile, next, saved);
     }
+    publish();
+    save_tile(saved.d_written, tile, s.width, saved.positions);
+    await_saving();
 }
 
 #define LAUNCH_MLP(kernel, s, rows, n, more_bytes, ...)                                            \
@@ -180,7 +179,8 @@ static Fused new_mlp(Shape s) {
 static Saved new_mlp_saved(Shape s, int positions, const char *flags) {
     size_t padded = ROUND_UP(positions, MOST_ROWS);
     return (Saved){(int)padded, ALLOCATE(Real, padded * read_before(s, s.depth + 2), flags),
-                   ALLOCATE(Real, padded * ((s.depth + 1) * s.width + PADDED(OUTPUTS)), flags)};
+                   ALLOCATE(Real, padded * ((s.depth + 1) * s.width + PADDED(OUTPUTS)), flags),
+                   ALLOCATE(char, ON_GPU *padded *(s.depth + 1) * s.width / 4, flags)};
 }
 
 // The first layer, all the hidden ones together, and the last.

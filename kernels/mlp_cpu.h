@@ -25,17 +25,23 @@ DEVICE void save_tile(Real *saved, Tile tile, int features, int positions) {
                features * sizeof(float));
 }
 
-DEVICE void layer(Stream *x, Tile tile, Layer l) {
+DEVICE void publish(void) {}
+DEVICE void await_saving(void) {}
+
+DEVICE void layer(Stream *x, Tile tile, Layer l, Saved saved) {
+    if (l.save_to) save_tile(l.save_to, tile, l.inputs, saved.positions);
     for (int m = 0; m < l.outputs; m += STRIP)
         for (int row = 0; row < tile.rows; row += 4) {
             const float *strip = l.weights + m * l.inputs;
             float sums[4][STRIP];
-            if (!l.slope_at) {
+            if (!l.backwards) {
                 multiply(tile_at(*x, m, row), tile.features, l.residual, tile_at(tile, 0, row),
                          tile.features, 1, strip, STRIP, l.inputs);
                 continue;
             }
-            const float *at = l.slope_at + (size_t)(blockIdx.x * tile.rows + row) * l.outputs + m;
+            const float *at = saved.read +
+                              (size_t)read_before((Shape){l.outputs}, l.l) * saved.positions +
+                              (size_t)(blockIdx.x * tile.rows + row) * l.outputs + m;
             for (int i = 0; i < 4 * STRIP; i += 16)
                 __builtin_prefetch(at + i / STRIP * l.outputs + i % STRIP);
             multiply(*sums, STRIP, false, tile_at(tile, 0, row), tile.features, 1, strip, STRIP,
@@ -54,7 +60,6 @@ DEVICE void layer(Stream *x, Tile tile, Layer l) {
             const float *stream = tile_at(*x, m, row);
             for (int i = 0; i < STRIP; i++) out[i] = stream[i] < lowest ? lowest : stream[i];
         }
-    if (l.saved) save_tile(l.saved, tile, l.outputs, l.positions);
 }
 
 // A block owns a square of one copy of w^T, which has a column for each output.

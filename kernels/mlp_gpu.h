@@ -26,25 +26,14 @@ typedef struct {
 // Left undefined, these registers would count as taken all through the tree search.
 DEVICE void begin_stream(Stream *x, Tile tile) { *x = Stream(); }
 
-// The tile is stored quarter by quarter, and a line holds one feature of 8 rows.
+// The tile is a packed matrix of features by rows.
 HOST_DEVICE Real *tile_at(Tile tile, int feature, int row) {
-    return &tile.values[(feature & ~7) * tile.rows + (row & ~7) * 8 + (feature & 7) * 8 +
-                        (row & 7)];
-}
-
-// This lane's pair i of the patch whose corner is (feature, row).
-DEVICE uint32_t *tile_pair(Tile tile, int feature, int row, int i) {
-    return (uint32_t *)tile_at(tile, feature + i % 2 * 8, row + i / 2 * 8) + lane_index();
+    return &tile.values[(int)quartered_at(feature, row, tile.rows)];
 }
 
 DEVICE void save_tile(Real *saved, Tile tile, int features, int positions) {
-    __syncthreads();
-    for (int m = threadIdx.x / WARP * 16; m < features; m += blockDim.x / WARP * 16)
-        UNROLLED(n, tile.rows / 16) {
-            Patch patch;
-            UNROLLED(i, 4) patch.pair[i] = *tile_pair(tile, m, 16 * n, i);
-            *patch_at(saved, m, blockIdx.x * tile.rows + 16 * n, positions) = patch;
-        }
+    save_lines((Line *)saved + blockIdx.x * tile.rows, positions, (Line *)tile.values, tile.rows,
+               CEIL_DIV(features, 8), tile.rows);
 }
 
 // A warp's weights for a layer lie end to end. A ring of registers keeps the loads ahead of the
@@ -81,7 +70,7 @@ DEVICE void sweep(float sums[ROW_PATCHES][8], Feed *feed, int ring, Tile tile, i
     await_sums(sums, tile.rows / 16);
 }
 
-DEVICE void layer_with_ring(Stream *x, Tile tile, Layer l, int ring) {
+DEVICE void layer_with_ring(Stream *x, Tile tile, Layer l, Saved saved, int ring) {
     int patches = tile.rows / 16;
     int inputs = PADDED(l.inputs);
     int warp = warp_index();
@@ -93,6 +82,7 @@ DEVICE void layer_with_ring(Stream *x, Tile tile, Layer l, int ring) {
     Feed feed = {patch_at(l.weights, first, 0, inputs), passes * inputs / 16};
     UNROLLED(i, ring - 2) feed.ring[i] = load(feed.next + 32 * i);
     publish();
+    if (l.save_to) save_tile(l.save_to, tile, l.inputs, saved.positions);
 
     UNROLLED(pass, MOST_PASSES) {
         if (pass >= passes) break;
@@ -102,51 +92,56 @@ DEVICE void layer_with_ring(Stream *x, Tile tile, Layer l, int ring) {
             if (!l.residual) stream[n] = Patch();
             to_floats(sums[n], stream[n]);
         }
+        // A word of signs serves 4 patches; with fewer rows, part of it is idle.
+        int words = CEIL_DIV(patches, 4);
+        uint32_t signs[ROW_PATCHES / 4] = {};
+        uint32_t *own =
+            (uint32_t *)saved.signs +
+            (((l.l - l.backwards) * gridDim.x + blockIdx.x) * passes + pass) * words * blockDim.x +
+            threadIdx.x;
+        UNROLLED(w, words)
+            if (l.backwards) signs[w] = own[w * blockDim.x];
         sweep(sums, &feed, ring, tile, inputs);
-        const Patch *at =
-            patch_at(l.slope_at, first + 16 * pass, blockIdx.x * tile.rows, l.positions);
-        Patch *saved = patch_at(l.saved, first + 16 * pass, blockIdx.x * tile.rows, l.positions);
         UNROLLED(n, patches) {
             Patch sum = to_patch(sums[n]);
-            Patch before = l.slope_at ? load(at + 32 * n) : Patch();
             UNROLLED(i, 4) { // where the slope is 0, x stays as it was
-                uint32_t taken = l.slope_at ? positive(before.pair[i]) : ~0U;
+                uint32_t taken = l.backwards ? was_positive(signs[n / 4], 4 * n + i) : ~0U;
                 stream[n].pair[i] = (sum.pair[i] & taken) | (stream[n].pair[i] & ~taken);
             }
         }
-        if (l.saved)
-            UNROLLED(n, patches) saved[32 * n] = relu(stream[n], l.relu);
+        if (!l.save_to || !l.relu) continue;
+        UNROLLED(i, 4 * patches) signs[i / 16] |= sign_bits(stream[i / 4].pair[i % 4], i);
+        UNROLLED(w, words) own[w * blockDim.x] = signs[w];
     }
 
+    if (l.save_to) await_saving();
     __syncthreads(); // every warp has finished reading the tile
     UNROLLED(pass, MOST_PASSES) {
         if (pass >= passes) break;
-        UNROLLED(n, patches) {
-            Patch out = relu(x->patch[pass][n], l.relu);
-            UNROLLED(i, 4) *tile_pair(tile, first + 16 * pass, 16 * n, i) = out.pair[i];
-        }
+        UNROLLED(n, patches)
+            put_patch(tile.values, first + 16 * pass, 16 * n, tile.rows,
+                      relu(x->patch[pass][n], l.relu));
     }
 }
 
 // A tile of 64 rows gets through weights twice as fast, and has the registers for a longer ring.
-DEVICE void layer(Stream *x, Tile tile, Layer l) {
-#ifndef SHORT_RING
+DEVICE void layer(Stream *x, Tile tile, Layer l, Saved saved) {
     if (tile.rows == 64 && l.inputs % 256 == 0)
-        layer_with_ring(x, tile, l, 16);
+        layer_with_ring(x, tile, l, saved, 16);
     else
-#endif
-        layer_with_ring(x, tile, l, 8);
+        layer_with_ring(x, tile, l, saved, 8);
 }
 
 static void pack_weights(Matrix w, int copies, Real *weights, Real *turned) {
-    pack((Packing){w, 0, 0, copies, {weights, PADDED(w.rows), PADDED(w.columns)}},
-         (Packing){transposed(w), 0, 0, copies, {turned, PADDED(w.columns), PADDED(w.rows)}});
+    pack(packing(w, 0, 0, PADDED(w.rows), PADDED(w.columns), copies, weights),
+         packing(transposed(w), 0, 0, PADDED(w.columns), PADDED(w.rows), copies, turned), true);
 }
 
 // out = d_written^T read
 static void multiply_saved(Matrix out, int copies, Real *d_written, Real *read, int positions) {
     Product p = {.out = out, .copies = copies, .scale = 1};
-    multiply_packed(p, (Packed){d_written, ROUND_UP(out.rows, 64), positions},
-                    (Packed){read, ROUND_UP(out.columns, 64), positions});
+    multiply_packed(
+        p, (Packed){d_written, ROUND_UP(out.rows, 64), positions, (size_t)out.rows * positions},
+        (Packed){read, ROUND_UP(out.columns, 64), positions, (size_t)out.columns * positions});
 }
 #endif

@@ -42,6 +42,10 @@ DEVICE Patch to_patch(const float floats[8]) {
 // All ones for each number of the pair that is above 0.
 DEVICE uint32_t positive(uint32_t pair) { return __hgt2_mask(as_halves(pair), as_halves(0)); }
 
+// A word remembers that for 16 pairs, in bits i and i + 16.
+DEVICE uint32_t sign_bits(uint32_t pair, int i) { return positive(pair) & 0x10001 << i % 16; }
+DEVICE uint32_t was_positive(uint32_t word, int i) { return (word >> i % 16 & 0x10001) * 0xffff; }
+
 // ReLU, if `wanted`. An overflow must reach the outputs to be noticed, so it lets NaN through.
 DEVICE Patch relu(Patch x, bool wanted) {
     half2 lowest = __float2half2_rn(wanted ? 0 : -INFINITY);
@@ -100,6 +104,8 @@ typedef struct {
     bool turned;      // a line holds part of a column, rather than of a row
 } Operand;
 
+typedef uint4 Line;
+
 DEVICE uint32_t line_of(const void *shared) { return __cvta_generic_to_shared(shared) / 16; }
 
 #define LDMATRIX(variant)                                                                          \
@@ -121,15 +127,24 @@ DEVICE Patch load_shared(Operand b, int n) {
     return p;
 }
 
-// `multiply_shared` adds a * b^T to the sums, where b is `patches` high. A group of those calls
-// stands between begin_products and end_products, and may still be running afterwards: only the
-// group before it is sure to be done, until await_sums. `publish` lets them see the block's writes.
+// What differs by chip. `multiply_shared` adds a * b^T to the sums, where b is `patches` high. A
+// group of those calls stands between begin_products and end_products, and may still be running
+// afterwards: only the group before it is sure to be done, until await_sums. `save_lines` copies so
+// many runs of lines out of shared memory, which must stay as they are until await_saving.
+// `publish` lets both see what the block has written.
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
 
 DEVICE void multiply_shared(float sums[][8], Patch a, Operand b, int patches) {
     UNROLLED(n, patches) mma(sums[n], a, load_shared(b, n));
 }
 
+DEVICE void save_lines(Line *to, size_t to_pitch, const Line *from, int from_pitch, int runs,
+                       int lines) {
+    for (int i = threadIdx.x; i < runs * lines; i += blockDim.x)
+        to[i / lines * to_pitch + i % lines] = from[i / lines * from_pitch + i % lines];
+}
+
+DEVICE void await_saving(void) {}
 DEVICE void begin_products(void) {}
 DEVICE void end_products(void) {}
 DEVICE void await_sums(float sums[][8], int patches) {}
@@ -171,6 +186,19 @@ DEVICE void multiply_shared(float sums[][8], Patch a, Operand b, int patches) {
     }
 }
 
+DEVICE void save_lines(Line *to, size_t to_pitch, const Line *from, int from_pitch, int runs,
+                       int lines) {
+    int run = lane_index() * (blockDim.x / WARP) + threadIdx.x / WARP;
+    if (run < runs)
+        asm volatile(
+            "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::
+                "l"(to + run * to_pitch),
+            "r"(16 * line_of(from + run * from_pitch)), "r"(16 * lines)
+            : "memory");
+    __syncwarp();
+}
+
+DEVICE void await_saving(void) { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 DEVICE void begin_products(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 DEVICE void end_products(void) {

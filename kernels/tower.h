@@ -27,7 +27,6 @@ enum {
         SPOTS + 2 * MARGIN + 1, // for each 8 features; an odd number spreads them over the banks
     TOWER_THREADS = WIDE ? 256 : 384, // what the registers allow
 };
-typedef uint4 Line;
 
 // The cell at a spot, counted on through the block's boards; or -1.
 DEVICE int cell_at(int spot) {
@@ -53,11 +52,13 @@ DEVICE Line *saved_tile(Real *all, Shape s, Saved saved, int l, int tile) {
     return (Line *)all + ((size_t)l * (saved.positions / BOARDS) + tile) * (s.width / 8 * SPOTS);
 }
 
-DEVICE void save_lines(Line *to, Shape s) {
-    PARTLY_UNROLLED(n, SPAN / 16) {
-        int i = n * blockDim.x + threadIdx.x;
-        to[i] = *line_at(i / SPOTS * 8, i % SPOTS);
-    }
+DEVICE void save_spots(Line *to, Shape s) {
+    save_lines(to, SPOTS, line_at(0, 0), LINES, s.width / 8, SPOTS);
+}
+
+// This thread's signs of x[l], a word for each 64 spots.
+DEVICE Patch *own_signs(Saved saved, int l) {
+    return (Patch *)saved.signs + ((size_t)l * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
 typedef struct {
@@ -77,13 +78,14 @@ DEVICE Share begin_tower(Shape s) {
     return mine;
 }
 
-// Where pair i of the transpose of this warp's nth patch lies, among lines `apart` for each 8
-// features.
-DEVICE uint32_t *own_pair(Line *first, int apart, Share mine, int n, int i) {
-    return (uint32_t *)(first + (mine.feature / 8 + i / 2) * apart + mine.spot + 16 * n +
-                        i % 2 * 8) +
+// Where the tile has pair i of the transpose of this warp's nth patch, and whether that is a
+// cell's.
+DEVICE uint32_t *own_pair(Share mine, int n, int i) {
+    return (uint32_t *)line_at(mine.feature, mine.spot) + 4 * (i / 2 * LINES + 16 * n + i % 2 * 8) +
            lane_index();
 }
+
+DEVICE bool is_real(Share mine, int n, int i) { return mine.real >> (2 * n + i % 2) & 1; }
 
 // sums += weights * the tile around each spot; and if `saved`, the tile is copied there. A ring of
 // four patches keeps the loads ahead, as in mlp_gpu.h, so the weights are padded to whole rings.
@@ -95,7 +97,7 @@ DEVICE void convolve(float sums[SPAN / 16][8], Shape s, Share mine, const Real *
     Patch ring[4];
     UNROLLED(i, 3) ring[i] = load(next + 32 * i);
     publish();
-    if (saved) save_lines(saved, s);
+    if (saved) save_spots(saved, s);
     uint32_t origin = line_of(line_at(0, mine.spot));
     ROLLED_FOR(int k = 0;;) {
         UNROLLED(i, 4) {
@@ -109,10 +111,11 @@ DEVICE void convolve(float sums[SPAN / 16][8], Shape s, Share mine, const Real *
         if ((k += 4) >= patches) break;
     }
     await_sums(sums, SPAN / 16);
+    if (saved) await_saving();
     __syncthreads(); // every warp has finished reading the tile
 }
 
-// Ends with nn.h's `pool`. What is saved as layer depth + 2 is the last x.
+// Ends with nn.h's `pool`.
 KERNEL_OF(TOWER_THREADS, 1)
 void tower_forward(Fused net, const Position *positions, int count, float *means, float *outputs,
                    Saved saved) {
@@ -133,15 +136,17 @@ void tower_forward(Fused net, const Position *positions, int count, float *means
             UNROLLED(i, SPAN / 2) sums[i / 8][i % 8] = 0;
         convolve(sums, s, mine, net.weights + l * tower_slot(s), taps_of(s, l), tower_inputs(s, l),
                  saved.read ? saved_tile(saved.read, s, saved, l, blockIdx.x) : NULL);
+        Patch signs = {};
         UNROLLED(n, SPAN / 16) {
             Patch x = transpose(relu(to_patch(sums[n]), l <= s.depth));
             UNROLLED(i, 4)
-                if (mine.real >> (2 * n + i % 2) & 1)
-                    *own_pair(line_at(0, 0), LINES, mine, n, i) = x.pair[i];
+                if (is_real(mine, n, i)) *own_pair(mine, n, i) = x.pair[i];
+            if (saved.read)
+                UNROLLED(i, 4) signs.pair[n / 4] |= sign_bits(x.pair[i], 4 * n + i);
         }
+        if (saved.read) *own_signs(saved, l) = signs;
     }
-    __syncthreads();
-    if (saved.read) save_lines(saved_tile(saved.read, s, saved, s.depth + 2, blockIdx.x), s);
+    publish();
     for (int i = threadIdx.x; i < boards * OUTPUTS; i += blockDim.x)
         outputs[(size_t)first * OUTPUTS + i] =
             i % OUTPUTS < CELL_MOVES ? (float)*(half *)line_at(0, spot_of(i / OUTPUTS, i % OUTPUTS))
@@ -162,41 +167,42 @@ void tower_backward(Fused net, int count, const float *d_means, const float *d_o
                     Saved saved) {
     Shape s = net.shape;
     Share mine = begin_tower(s);
-    const Line *last = saved_tile(saved.read, s, saved, s.depth + 2, blockIdx.x);
-    PARTLY_UNROLLED(n, SPAN / 16) {
-        int i = n * blockDim.x + threadIdx.x;
-        int cell = cell_at(i % SPOTS);
-        size_t position = blockIdx.x * BOARDS + cell / CELLS;
-        if (cell < 0 || position >= count) continue;
-        float d_x[8];
-        to_floats(d_x, load((const Patch *)last + i));
-        UNROLLED(f, 8)
-            d_x[f] = slope(d_x[f]) * d_means[position * s.width + i / SPOTS * 8 + f] / CELLS;
-        if (i < SPOTS && cell % CELLS < CELL_MOVES)
-            d_x[0] += d_outputs[position * OUTPUTS + cell % CELLS];
-        *(Patch *)line_at(i / SPOTS * 8, i % SPOTS) = to_patch(d_x);
+    Patch signs = load(own_signs(saved, s.depth + 1));
+    UNROLLED(n, SPAN / 16)
+        UNROLLED(i, 4) {
+            int cell = cell_at(mine.spot + 16 * n + pair_row(i));
+            int feature = mine.feature + pair_column(i);
+            int position =
+                MIN(blockIdx.x * BOARDS + (BOARDS > 1 ? MAX(cell, 0) / CELLS : 0), count - 1);
+            float2 d_mean = __ldg((const float2 *)(d_means + position * s.width + feature));
+            uint32_t d_x = as_pair(__floats2half2_rn(d_mean.x / CELLS, d_mean.y / CELLS));
+            bool used = cell >= 0 && blockIdx.x * BOARDS + cell / CELLS < count;
+            *own_pair(mine, n, i) = used ? d_x & was_positive(signs.pair[n / 4], 4 * n + i) : 0;
+        }
+    __syncthreads();
+    for (int i = threadIdx.x; i < MIN((int)BOARDS, count - blockIdx.x * BOARDS) * CELL_MOVES;
+         i += blockDim.x) {
+        half *d_x = (half *)line_at(0, spot_of(i / CELL_MOVES, i % CELL_MOVES));
+        *d_x = (float)*d_x +
+               d_outputs[((size_t)blockIdx.x * BOARDS + i / CELL_MOVES) * OUTPUTS + i % CELL_MOVES];
     }
     ROLLED_FOR(int l = s.depth + 1; l > 0; l--) {
-        Line *read = saved_tile(saved.read, s, saved, l, blockIdx.x);
-        for (int i = 8 * threadIdx.x; i < s.width / 8 * SPOTS; i += 8 * blockDim.x)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(read + i));
+        signs = load(own_signs(saved, l - 1));
         float sums[SPAN / 16][8] = {};
         convolve(sums, s, mine, net.turned + l * tower_slot(s), taps_of(s, l), s.width,
                  saved_tile(saved.d_written, s, saved, l, blockIdx.x));
-        Patch x[SPAN / 16]; // 0 at the spare spots, so they get no gradient
-        UNROLLED(n, SPAN / 16)
-            UNROLLED(i, 4) x[n].pair[i] = __ldg(own_pair(read, SPOTS, mine, n, i));
         UNROLLED(n, SPAN / 16) {
             Patch sum = transpose(to_patch(sums[n]));
             UNROLLED(i, 4) {
-                uint32_t *d_x = own_pair(line_at(0, 0), LINES, mine, n, i);
-                uint32_t added = sum.pair[i] & positive(x[n].pair[i]);
-                *d_x = l > s.depth ? added : as_pair(__hadd2(as_halves(*d_x), as_halves(added)));
+                half2 added = as_halves(sum.pair[i] & was_positive(signs.pair[n / 4], 4 * n + i));
+                half2 before = as_halves(l > s.depth ? 0 : *own_pair(mine, n, i));
+                if (is_real(mine, n, i)) *own_pair(mine, n, i) = as_pair(__hadd2(before, added));
             }
         }
     }
-    __syncthreads();
-    save_lines(saved_tile(saved.d_written, s, saved, 0, blockIdx.x), s);
+    publish();
+    save_spots(saved_tile(saved.d_written, s, saved, 0, blockIdx.x), s);
+    await_saving();
 }
 
 // d W = d x^T * what the layer read, for 64 outputs by 64 inputs of one layer, over one split of
@@ -277,8 +283,8 @@ KERNEL void pack_tower(int n, Fused net, const float *weights) {
         Place w = place_of(s, i);
         int k = w.tap * tower_inputs(s, w.l) + w.input;
         int turned_k = (taps_of(s, w.l) - 1 - w.tap) * s.width + w.output;
-        net.weights[w.l * tower_slot(s) + packed_at(w.output, k, 9 * s.width)] = weights[i];
-        net.turned[w.l * tower_slot(s) + packed_at(w.input, turned_k, 9 * s.width)] = weights[i];
+        net.weights[w.l * tower_slot(s) + patched_at(w.output, k, 9 * s.width)] = weights[i];
+        net.turned[w.l * tower_slot(s) + patched_at(w.input, turned_k, 9 * s.width)] = weights[i];
     }
 }
 
@@ -319,8 +325,11 @@ static Fused new_tower(Shape s) {
 
 static Saved new_tower_saved(Shape s, int positions, const char *flags) {
     size_t layer = (size_t)CEIL_DIV(positions, BOARDS) * SPOTS * s.width;
-    return (Saved){ROUND_UP(positions, BOARDS), ALLOCATE(Real, (s.depth + 3) * layer, flags),
-                   ALLOCATE(Real, (s.depth + 2) * layer, flags)};
+    return (Saved){ROUND_UP(positions, BOARDS), ALLOCATE(Real, (s.depth + 2) * layer, flags),
+                   ALLOCATE(Real, (s.depth + 2) * layer, flags),
+                   ALLOCATE(Patch,
+                            (size_t)(s.depth + 2) * CEIL_DIV(positions, BOARDS) * tower_threads(s),
+                            flags)};
 }
 
 static void repack_tower(const Net *net) {

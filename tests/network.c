@@ -228,7 +228,9 @@ static void try_product(int m, int n, int k, int copies, int views) {
         Product p = product(matrix(eighths(size, 1), m, n), a, views & GRAM ? transposed(a) : b);
         p.copies = copies;
         if (views & SLOPE) p.slope_at = eighths(size, 2);
-        if (views & PLUS) p.plus = views & PLUS_ITSELF ? p.out.values : eighths(size, 3);
+        if (views & PLUS)
+            p.plus =
+                views & PLUS_ITSELF ? p.out : matrix(eighths(size, 3), p.out.rows, p.out.columns);
         if (views & SCALED) p.scale = 0.5F, p.plus_scale = -3;
         (fast ? fast_matmul : plain_matmul)(p);
         results[fast] = FETCH(float, p.out.values, size);
