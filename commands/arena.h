@@ -1,26 +1,6 @@
 // The arena command: a match between two players of any kind.
 #pragma once
 #include "match.h"
-#include "report.h"
-
-static Side make_side(const char *name, Search search, int boards, Player *player) {
-    Side side = {NULL, NULL};
-    if (same(name, "random")) return side;
-    if (!strncmp(name, "gtp:", 4)) {
-        side.engine = start_engine(name + 4);
-        return side;
-    }
-    bool playouts = same(name, "rollout");
-    if (!playouts && access(name, F_OK))
-        die("there is no net '%s'; a player is a net, a run's directory, random, rollout or gtp:COMMAND",
-            name);
-    Net none = {{0}};
-    if (playouts) search.evaluation = BY_PLAYOUT;
-    if (playouts) search.leaves = 1; // with no net to feed, waves would only weaken it
-    *player = new_judge(playouts ? none : load_net(name), search, boards);
-    side.player = player;
-    return side;
-}
 
 // Each opening of the file is played with both colours: once, or round and round for --games.
 static Bout *read_bouts(const char *path, int *games) {
@@ -42,23 +22,9 @@ static Bout *read_bouts(const char *path, int *games) {
     close_lines(in);
     if (!was_given(&settings.games)) *games = 2 * n;
     Bout *bouts = NEW(Bout, *games);
-    for (int i = 0; i < *games; i++) {
-        bouts[i].record = openings[i / 2 % n];
-        bouts[i].black = i % 2;
-    }
+    for (int i = 0; i < *games; i++) bouts[i] = new_bout(openings[i / 2 % n], 0, 1, i % 2);
     free(openings);
     return bouts;
-}
-
-// Two nets that are given the same opening play the same game. So unless the user has chosen their
-// length, openings grow until few of them repeat.
-static Bout *varied_bouts(int n) {
-    for (int plies = settings.opening;; plies++) {
-        Bout *bouts = random_bouts(n, plies, 0);
-        bool varied = score_bouts(bouts, n).distinct >= 0.9 * n;
-        if (varied || was_given(&settings.opening) || plies >= EXTENT / 4) return bouts;
-        free(bouts);
-    }
 }
 
 // Bouts come in pairs, of which --side keeps one.
@@ -66,7 +32,8 @@ static Bout *choose_bouts(int *games) {
     bool one_side = was_given(&settings.side);
     *games = one_side ? 2 * settings.games : settings.games;
     if (*games % 2) die("--games must be even: each opening is played with both colours");
-    Bout *bouts = settings.openings ? read_bouts(settings.openings, games) : varied_bouts(*games);
+    Bout *bouts = settings.openings ? read_bouts(settings.openings, games)
+                                    : random_bouts(*games, opening_length(*games));
     if (one_side) *games /= 2;
     for (int i = 0; i < *games && one_side; i++) bouts[i] = bouts[2 * i + settings.side];
     return bouts;
@@ -92,79 +59,30 @@ static char *describe_score(Score s, int games) {
         games_of(s), s.distinct, mark, elo_of(share_of(s), games_of(s)), low, high);
 }
 
-// What the match prints, however it ends. A signal may come to any thread at any time, so the text
-// is kept ready, and belongs to whoever swaps it out.
-static char *last_words;
-static bool bar_showing;
-
-static char *swap_last_words(char *text) {
-    return __atomic_exchange_n(&last_words, text, __ATOMIC_SEQ_CST);
-}
-
-static void say_last_words(void) {
-    const char *text = swap_last_words(NULL);
-    if (text && bar_showing) (void)!write(STDERR_FILENO, "\r\033[K", 4);
-    if (text) (void)!write(STDOUT_FILENO, text, strlen(text));
-}
-
-static void stop_match(int number) {
-    static bool stopping;
-    if (__atomic_exchange_n(&stopping, true, __ATOMIC_SEQ_CST)) return;
-    say_last_words();
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-static void play_match(const Side sides[2], Bout *bouts, int games) {
-    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU};
-    for (int i = 0; i < LENGTH(signals); i++) // but nohup's are left ignored
-        if (signal(signals[i], stop_match) == SIG_IGN) signal(signals[i], SIG_IGN);
-    atexit(say_last_words);
-    bar_showing = isatty(STDERR_FILENO);
-
-    Scorer scorer = new_scorer(games);
-    uint32_t moment = 0;
-    double began = now();
-    for (int done = 0; done < games;) {
-        // Only whole batches count, since the games that end first are no fair sample. So batches
-        // start small, to have a score soon, and grow, to keep the device busy.
-        int n = MIN(MAX(3 * done, BY_DEVICE(1024, 64)), BY_DEVICE(1 << 16, 256));
-        n = sides[0].engine || sides[1].engine || settings.seconds > 0 ? 1 : MIN(n, games - done);
-        play_bouts(sides, bouts + done, n, &moment);
-        add_bouts(&scorer, bouts + done, n);
-        done += n;
-        Score s = scorer.score;
-        free(swap_last_words(describe_score(s, games)));
-        char note[64];
-        snprintf(note, sizeof note, "; +%d =%d -%d", s.wins, s.draws, s.losses);
-        show_progress((double)done / games, (now() - began) / done * (games - done), note);
-    }
-    clear_bar();
-    free(scorer.seen);
-}
-
 static void arena_command(void) {
     int games;
     Bout *bouts = choose_bouts(&games);
     const int *rollouts[2] = {&settings.rollouts_a, &settings.rollouts_b};
     const float *cpucts[2] = {&settings.cpuct_a, &settings.cpuct_b};
-    Player players[2];
     Side sides[2];
     for (int i = 0; i < 2; i++) {
-        // Playouts are far noisier than a net's values, and need more exploring.
-        bool noisy = same(settings.operands[i], "rollout") && !was_given(&settings.cpuct);
-        bool own = was_given(rollouts[i]);
-        Search search = own ? judging_search(*rollouts[i], true) : usual_search();
-        search.cpuct = was_given(cpucts[i]) ? *cpucts[i] : noisy ? 1 : settings.cpuct;
-        search.moment = (int64_t)i << 30; // so that the two draw different numbers
-        sides[i] = make_side(settings.operands[i], search, CEIL_DIV(games, 2), &players[i]);
+        Search search =
+            was_given(rollouts[i]) ? judging_search(*rollouts[i], true) : usual_search();
+        search.cpuct = was_given(cpucts[i]) ? *cpucts[i] : usual_cpuct(settings.operands[i]);
+        make_side(sides, i, settings.operands[i], search, games);
     }
-    fprintf(stderr, "azero " GAME " on the %s\n", device.name);
-    play_match(sides, bouts, games);
-    for (int i = 0; i < 2; i++)
-        if (sides[i].engine) stop_engine(sides[i].engine);
-    char *result = swap_last_words(NULL);
-    if (result) fputs(result, stdout);
-    free(result);
+    Hall hall = open_hall(sides, 2);
+    Known known = new_known(games);
+    Score s = {0};
+    for (int done = 0; done < games;) {
+        int n = next_batch(&hall, done, games, 1);
+        play_bouts(&hall, bouts + done, n);
+        while (n--) add_bout(&s, known, &bouts[done++]);
+        char note[64];
+        snprintf(note, sizeof note, "; +%d =%d -%d", s.wins, s.draws, s.losses);
+        post_result(&hall, describe_score(s, games), done, games, note);
+    }
+    close_hall(&hall);
+    free(known.hashes);
     free(bouts);
 }

@@ -7,6 +7,7 @@
 #include "eval.h"
 #include "gtp.h"
 #include "play.h"
+#include "tournament.h"
 #include "train.h"
 
 #define JUDGING "--rollouts=600 --noise=0 --temperature=0"
@@ -47,6 +48,8 @@ static const Command commands[] = {
      "prior, visits and value of each move"},
     {"arena", " A B", 2, 2, ARENA, JUDGING " --games=100 --opening=2", arena_command,
      "a match; a player is a net, random, rollout or gtp:COMMAND"},
+    {"tournament", " PLAYER...", 1, MAX_OPERANDS, TOURNAMENT, JUDGING " --games=100 --opening=2",
+     tournament_command, "everyone against everyone, in Elo above the first"},
     {"gtp", "", 0, 0, GTP, JUDGING, gtp_command, "act as an engine, in the Go Text Protocol"},
     {"perft", " DEPTH [MOVES]", 1, 64, PERFT, "", perft_command,
      "count the move sequences of that length"},
@@ -78,7 +81,7 @@ int main(int argc, char **argv) {
     const Command *command = commands;
     while (named && !same(command->name, argv[1]))
         if (++command == commands + LENGTH(commands))
-            die("there is no command '%s'; there are train, eval, play, analyze, arena, gtp, perft, check, bench, solve and sweep",
+            die("there is no command '%s'; there are train, eval, play, analyze, arena, tournament, gtp, perft, check, bench, solve and sweep",
                 argv[1]);
 
     reset_flags();

@@ -2,14 +2,6 @@
 #pragma once
 #include "positions.h"
 
-static void print_csv_field(const char *text) {
-    bool formula = strchr("=+-@", text[0]); // a spreadsheet would run it; ./ names the same file
-    bool quoted = strpbrk(text, ",\"\r\n");
-    printf("%s%s", quoted ? "\"" : "", formula ? "./" : "");
-    for (const char *c = text; *c; c++) printf(*c == '"' ? "\"%c" : "%c", *c);
-    fputs(quoted ? "\"" : "", stdout);
-}
-
 static void eval_command(void) {
     glob_t own = own_sets();
     char **paths = settings.operand_count ? settings.operands : own.gl_pathv;
@@ -38,7 +30,7 @@ static void eval_command(void) {
         int by_search = count_mistakes(&searching, &exams[i]);
         if (by_net < 0 || by_search < 0) die(OVERFLOW_MESSAGE);
         if (settings.csv) {
-            print_csv_field(paths[i]);
+            write_csv_field(stdout, paths[i]);
             printf(",%d,%d,%d\n", n, by_net, by_search);
         } else {
             printf("%9d  %8.1f%%  %13.1f%%  %s\n", n, 100.0 * by_net / n, 100.0 * by_search / n,

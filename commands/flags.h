@@ -17,12 +17,15 @@ enum {
     PERFT = 1 << 8,
     SAVED = 1 << 9,
     FIXED = 1 << 10,
+    TOURNAMENT = 1 << 15,
+    MATCH = ARENA | TOURNAMENT,
     USE_NET = EVAL | PLAY | ANALYZE | GTP | BENCH,
-    SEARCH = TRAIN | USE_NET | ARENA,
-    JUDGE = EVAL | PLAY | ANALYZE | GTP | ARENA,
+    SEARCH = TRAIN | USE_NET | MATCH,
+    JUDGE = EVAL | PLAY | ANALYZE | GTP | MATCH,
     RECIPE = TRAIN | SAVED,
 };
 
+enum { MAX_OPERANDS = 512 };
 enum { MODEL_MLP, MODEL_CONV };
 enum { UNVISITED_PARENT, UNVISITED_LOSS };
 enum { SIDE_FIRST, SIDE_SECOND };
@@ -56,8 +59,9 @@ enum {
     X(CHOICE, search, "search", 0, 0, 0, "regularised|puct|gumbel", SEARCH | SAVED, \
       "what search concludes: the regularised policy pi above, or as in AlphaZero, PUCT's visits.\n" \
       "gumbel also shares out the root's rollouts by sequential halving") \
-    X(INTEGER, games, "games|samples", BY_DEVICE(32768, 512), 1, 1 << 22, NULL, RECIPE | FIXED | ARENA | BENCH | CHECK, \
-      "how many games: side by side in self-play, and in all in a match or a check") \
+    X(INTEGER, games, "games|samples", BY_DEVICE(32768, 512), 1, 1 << 22, NULL, RECIPE | FIXED | MATCH | BENCH | CHECK, \
+      "how many games: side by side in self-play, in all in a match or a check, and for each pair\n" \
+      "in a tournament") \
     X(INTEGER, generations, "generations|generation", USUAL_GENERATIONS, 1, 1000000, NULL, RECIPE, \
       "length of the run; a generation is as many moves of every game as the longest game has") \
     X(REAL, minutes, "minutes", 0, 0, 100000, NULL, RECIPE | BENCH, \
@@ -76,7 +80,7 @@ enum {
     X(REAL, lambda, "lambda", 0.85, 0, 1, NULL, RECIPE, \
       "how far the value target follows the game (1) rather than the search (0).\n" \
       "At 1 it is the game's result and nothing else") \
-    X(INTEGER, opening, "opening", MIN(EXTENT / 4, MAX_PLIES), 0, 1000, NULL, RECIPE | ARENA, \
+    X(INTEGER, opening, "opening", MIN(EXTENT / 4, MAX_PLIES), 0, 1000, NULL, RECIPE | MATCH, \
       "opening plies that are random: 3 in 10 of them in self-play, all in the arena, which by\n" \
       "default takes more if too many openings would repeat") \
     X(INTEGER, sampled, "sampled", MIN(EXTENT / 4, MAX_PLIES), 0, 1000, NULL, RECIPE, \
@@ -110,9 +114,13 @@ enum {
       "nn.h as written, or with a fast matmul, or fused; by default the fastest that agrees with nn.h") \
     X(TEXT, out, "out", 0, 0, 0, NULL, TRAIN, "the run's directory; by default a new one in runs/") \
     X(SWITCH, resume, "resume", 0, 0, 1, NULL, TRAIN, "continue the run in --out, or else the newest in runs/") \
+    X(INTEGER, keep, "keep", 0, 0, 1000000, NULL, TRAIN, \
+      "also keep this many nets, spread evenly over the run, as net-GENERATION.safetensors") \
+    X(TEXT, record, "record", 0, 0, 0, NULL, PLAY | MATCH, \
+      "a file to add the games to: SGF if its name ends in .sgf, or else a line for each") \
     X(TEXT, net, "net", 0, 0, 0, NULL, USE_NET, \
       "a net file or a run's directory; by default the newest finished run, or the shipped net") \
-    X(SWITCH, csv, "csv", 0, 0, 1, NULL, EVAL | ANALYZE | BENCH | ARENA, "print comma-separated values") \
+    X(SWITCH, csv, "csv", 0, 0, 1, NULL, EVAL | ANALYZE | BENCH | MATCH, "print comma-separated values") \
     X(CHOICE, side, "side", 0, 0, 0, "first|second", PLAY | ARENA, \
       "whether you move first or second; in the arena A has both sides, unless this is given") \
     X(INTEGER, level, "level", 0, 0, LEVELS, NULL, PLAY, \
@@ -125,7 +133,7 @@ enum {
     X(INTEGER, rollouts_b, "rollouts-b", 600, 1, MAX_ROLLOUTS, NULL, ARENA, "--rollouts for B alone") \
     X(REAL, cpuct_a, "cpuct-a", 0.5, 0, 100, NULL, ARENA, "--cpuct for A alone; the player 'rollout' has 1 unless told") \
     X(REAL, cpuct_b, "cpuct-b", 0.5, 0, 100, NULL, ARENA, "--cpuct for B alone, likewise") \
-    X(REAL, timeout, "timeout", 60, 0.1, 86400, NULL, ARENA, "seconds that an outside engine may take to answer") \
+    X(REAL, timeout, "timeout", 60, 0.1, 86400, NULL, MATCH, "seconds that an outside engine may take to answer") \
     X(REAL, ceiling, "ceiling", 0, 0, 100000, NULL, BENCH, \
       "the device's best TFLOP/s; 0 times our matrix routine with nothing else to do") \
     X(SWITCH, global_pools, "global-pools", 0, 0, 1, NULL, SEARCH, \
@@ -145,7 +153,7 @@ typedef enum { INTEGER, REAL, SWITCH, CHOICE, TEXT } FlagKind; // a CHOICE is st
 static struct {
     FLAGS(AS_FIELD)
     const char *program; // as the user would type it
-    char *operands[64];
+    char *operands[MAX_OPERANDS];
     int operand_count;
 } settings;
 

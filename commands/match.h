@@ -1,17 +1,53 @@
-// Matches between two sides, in pairs of games that share an opening and swap colours.
+// Matches, in pairs of games that share an opening and swap colours.
 #pragma once
 #include "engine.h"
-#include "../support/safetensors.h"
-#include "players.h"
+#include "nets.h"
+#include "records.h"
+#include "report.h"
 
 // A search, an outside engine, or with neither, random moves.
 typedef struct {
+    const char *name;
     Player *player;
     Engine *engine;
 } Side;
 
+static bool can_share(const Player *p, Net net, Search search) {
+    return p && p->net.shape.width == net.shape.width && p->net.shape.depth == net.shape.depth &&
+           p->net.shape.conv == net.shape.conv && p->search.rollouts == search.rollouts &&
+           p->search.seconds == search.seconds;
+}
+
+// Makes sides[index]. Sides move one at a time, so it borrows an earlier one's trees if they fit.
+static void make_side(Side *sides, int index, const char *name, Search search, int boards) {
+    Side *side = &sides[index];
+    *side = (Side){name, NULL, NULL};
+    if (!strncmp(name, "gtp:", 4)) side->engine = start_engine(name + 4);
+    if (side->engine || same(name, "random")) return;
+    bool playouts = same(name, "rollout");
+    if (!playouts && access(name, F_OK))
+        die("there is no net '%s'; a player is a net, a run's directory, random, rollout or gtp:COMMAND",
+            name);
+    Net none = {{0}};
+    Net net = playouts ? none : load_net(name);
+    if (playouts) search.evaluation = BY_PLAYOUT;
+    if (playouts) search.leaves = 1; // with no net to feed, waves would only weaken it
+    search.moment = (int64_t)index << 30; // so that each draws different numbers
+    const Side *kin = sides;
+    while (kin < side && !can_share(kin->player, net, search)) kin++;
+    side->player = NEW(Player, 1);
+    *side->player = kin < side ? *kin->player : new_judge(net, search, boards);
+    side->player->net = net;
+    side->player->search = search;
+}
+
+// Playouts are far noisier than a net's values, and need more exploring.
+static float usual_cpuct(const char *name) {
+    return same(name, "rollout") && !was_given(&settings.cpuct) ? 1 : settings.cpuct;
+}
+
 typedef struct {
-    int wins, draws, losses; // of side A
+    int wins, draws, losses; // of A, the earlier of two sides
     int distinct;            // games that differ in their moves, or in who played them
 } Score;
 
@@ -44,100 +80,215 @@ static double elo_bound(Score s, int sign) {
     return elo_at((1 + inside) / 2);
 }
 
-typedef struct {
+typedef struct Bout {
     Record record;
-    int black;    // 0 if A moves first, 1 if B does
-    int resigned; // 1 + the side that did
+    int sides[2];      // who has Black, and who White
+    bool resigned;     // by the side to move
+    struct Bout *next; // among those that wait for the same side
 } Bout;
 
-static int side_to_move(const Bout *bout) { return mover(bout->record.position) ^ bout->black; }
-static bool in_play(const Bout *bout) {
-    return !bout->resigned && outcome(bout->record.position) == OPEN;
+static Bout new_bout(Record opening, int a, int b, bool swapped) {
+    return (Bout){opening, {swapped ? b : a, swapped ? a : b}};
 }
 
-// Side `which` moves in every bout that waits for it. Returns how many did.
-static int move_all(Side side, int which, Bout *bouts, int n, uint32_t moment) {
-    Bout **waiting = NEW(Bout *, n);
-    Position *positions = NEW(Position, n);
+static Record random_record(int plies, int number, int pair) {
+    Record record = new_record();
+    Random random = random_for(settings.seed, FOR_OPENINGS, number, pair);
+    record.position = random_opening(plies, &random, record.moves);
+    return record;
+}
+
+static Bout *random_bouts(int n, int plies) {
+    Bout *bouts = NEW(Bout, n);
+    for (int i = 0; i < n; i++) bouts[i] = new_bout(random_record(plies, i / 2, 0), 0, 1, i % 2);
+    return bouts;
+}
+
+// ---- Scoring -----------------------------------------------------------------------------------
+
+// A hash table of the games so far, with 0 in its empty slots.
+typedef struct {
+    size_t slots;
+    uint64_t *hashes;
+} Known;
+
+static Known new_known(int games) {
+    return (Known){2 * (size_t)games, NEW(uint64_t, 2 * (size_t)games)};
+}
+
+static void add_bout(Score *s, Known known, const Bout *bout) {
+    Position p = bout->record.position;
+    Outcome result = bout->resigned ? LOSS : outcome(p);
+    bool a_to_move = bout->sides[mover(p)] < bout->sides[1 - mover(p)];
+    s->draws += result == DRAW;
+    s->wins += result == (a_to_move ? WIN : LOSS);
+    s->losses += result == (a_to_move ? LOSS : WIN);
+    uint64_t hash =
+        hash_bytes(hash_text((uint64_t)p.ply << 48, "bout"), bout->sides, sizeof bout->sides);
+    hash = hash_bytes(hash, bout->record.moves, p.ply * sizeof(Move));
+    size_t slot = hash % known.slots;
+    while (known.hashes[slot] && known.hashes[slot] != hash) slot = (slot + 1) % known.slots;
+    s->distinct += !known.hashes[slot];
+    known.hashes[slot] = hash;
+}
+
+// Two nets that are given the same opening play the same game. So unless the user has chosen their
+// length, openings grow until few of them repeat.
+static int opening_length(int games) {
+    int plies = settings.opening;
+    for (; !was_given(&settings.opening) && plies < EXTENT / 4; plies++) {
+        Score s = {0};
+        Known known = new_known(games);
+        Bout *bouts = random_bouts(games, plies);
+        for (int i = 0; i < games; i++) add_bout(&s, known, &bouts[i]);
+        free(bouts);
+        free(known.hashes);
+        if (s.distinct >= 0.9 * games) break;
+    }
+    return plies;
+}
+
+// ---- Playing -----------------------------------------------------------------------------------
+
+typedef struct {
+    Side *sides;
+    int count;
+    Bout **queues;   // (count): the bouts that wait for each side
+    uint32_t moment; // for random moves
+    FILE *games;     // of --record, or NULL
+    double began;
+} Hall;
+
+static void enqueue(Hall *hall, Bout *bout) {
+    if (bout->resigned || outcome(bout->record.position) != OPEN) return;
+    Bout **queue = &hall->queues[bout->sides[mover(bout->record.position)]];
+    bout->next = *queue;
+    *queue = bout;
+}
+
+// A side moves in every bout that waits for it, against all its opponents at once.
+static void move_all(Hall *hall, int which) {
+    Side side = hall->sides[which];
+    Bout *bout = hall->queues[which];
+    hall->queues[which] = NULL;
+    int n = 0;
+    Position *positions = NULL;
+    for (const Bout *b = bout; b; b = b->next) {
+        GROW(Position, positions, n);
+        positions[n++] = b->record.position;
+    }
     int *moves = NEW(int, n);
-    int found = 0;
-    for (Bout *bout = bouts; bout < bouts + n; bout++) {
-        if (side_to_move(bout) != which || !in_play(bout)) continue;
-        positions[found] = bout->record.position;
-        waiting[found++] = bout;
-    }
-    if (side.player && found)
-        choose_moves(side.player, positions, found, side.player->search.temperature, moves);
-    for (int i = 0; i < found; i++) {
-        Random random = random_for(settings.seed, FOR_HOST, i, moment);
+    if (side.player)
+        choose_moves(side.player, positions, n, side.player->search.temperature, moves);
+    for (int i = 0; i < n; i++) {
+        Random random = random_for(settings.seed, FOR_HOST, i, hall->moment);
+        Bout *next = bout->next;
         int move = side.player   ? moves[i]
-                   : side.engine ? engine_move(side.engine, &waiting[i]->record)
+                   : side.engine ? engine_move(side.engine, &bout->record)
                                  : random_move(PLAYOUT_MOVES(positions[i]), &random);
-        if (move == RESIGN)
-            waiting[i]->resigned = 1 + which;
-        else
-            add_move(&waiting[i]->record, move);
+        bout->resigned = move == RESIGN;
+        if (move != RESIGN) add_move(&bout->record, move);
+        enqueue(hall, bout);
+        bout = next;
     }
-    free(waiting);
+    hall->moment++;
     free(positions);
     free(moves);
-    return found;
 }
 
-// An outside engine has one board, so with one n must be 1.
-static void play_bouts(const Side sides[2], Bout *bouts, int n, uint32_t *moment) {
-    for (int which = 0; which < 2; which++)
-        if (sides[which].engine) new_engine_game(sides[which].engine);
-    for (int moved = 1; moved;) {
-        moved = move_all(sides[0], 0, bouts, n, (*moment)++);
-        moved += move_all(sides[1], 1, bouts, n, (*moment)++);
-    }
-    for (int which = 0; which < 2; which++)
-        if (sides[which].engine && !bouts->resigned)
-            confirm_result(sides[which].engine, &bouts->record, which ^ bouts->black);
-}
-
-// A score that grows a game at a time.
-typedef struct {
-    Score score;
-    int slots;
-    uint64_t *seen; // (slots): a hash table of the games so far, with 0 in its empty slots
-} Scorer;
-
-static Scorer new_scorer(int games) {
-    Scorer scorer = {{0}, 2 * games, NEW(uint64_t, 2 * games)};
-    return scorer;
-}
-
-static void add_bouts(Scorer *s, const Bout *bouts, int n) {
-    for (const Bout *bout = bouts; bout < bouts + n; bout++) {
-        Position p = bout->record.position;
-        Outcome result = bout->resigned ? LOSS : outcome(p);
-        s->score.draws += result == DRAW;
-        s->score.wins += result == (side_to_move(bout) == 0 ? WIN : LOSS);
-        s->score.losses += result == (side_to_move(bout) == 0 ? LOSS : WIN);
-        uint64_t hash = hash_text((uint64_t)(2 * p.ply + bout->black) << 48, "bout");
-        hash = hash_bytes(hash, bout->record.moves, p.ply * sizeof(Move));
-        size_t slot = hash % s->slots;
-        while (s->seen[slot] && s->seen[slot] != hash) slot = (slot + 1) % s->slots;
-        s->score.distinct += !s->seen[slot];
-        s->seen[slot] = hash;
+static void empty_queues(Hall *hall) {
+    for (int which = 0, idle = 0; idle < hall->count; which = (which + 1) % hall->count) {
+        idle = hall->queues[which] ? 0 : idle + 1;
+        if (!idle) move_all(hall, which);
     }
 }
 
-static Score score_bouts(const Bout *bouts, int n) {
-    Scorer scorer = new_scorer(n);
-    add_bouts(&scorer, bouts, n);
-    free(scorer.seen);
-    return scorer.score;
+static bool has_engine(const Hall *hall, const Bout *bout) {
+    return hall->sides[bout->sides[0]].engine || hall->sides[bout->sides[1]].engine;
 }
 
-static Bout *random_bouts(int n, int plies, uint64_t moment) {
-    Bout *bouts = NEW(Bout, n);
-    for (int i = 0; i < n; i++) {
-        Random random = random_for(settings.seed, FOR_OPENINGS, i / 2, moment);
-        bouts[i].record.position = random_opening(plies, &random, bouts[i].record.moves);
-        bouts[i].black = i % 2;
+// An outside engine has one board, so its bouts take turns.
+static void play_bouts(Hall *hall, Bout *bouts, int n) {
+    for (Bout *bout = bouts; bout < bouts + n; bout++)
+        if (!has_engine(hall, bout)) enqueue(hall, bout);
+    empty_queues(hall);
+    for (Bout *bout = bouts; bout < bouts + n; bout++) {
+        Side black = hall->sides[bout->sides[0]];
+        Side white = hall->sides[bout->sides[1]];
+        if (black.engine) new_engine_game(black.engine);
+        if (white.engine) new_engine_game(white.engine);
+        if (has_engine(hall, bout)) {
+            enqueue(hall, bout);
+            empty_queues(hall);
+        }
+        if (black.engine && !bout->resigned) confirm_result(black.engine, &bout->record, 0);
+        if (white.engine && !bout->resigned) confirm_result(white.engine, &bout->record, 1);
+        write_game(hall->games, &bout->record, black.name, white.name, bout->resigned);
     }
-    return bouts;
+}
+
+enum { LARGEST_BATCH = BY_DEVICE(1 << 16, 256) };
+
+// Only whole batches count, since the games that end first are no fair sample. So batches start
+// small, to have a score soon, and grow, to keep the device busy. Each is so many `rounds`.
+static int next_batch(const Hall *hall, int done, int games, int round) {
+    int n =
+        MIN(MAX(3 * (int64_t)done, BY_DEVICE(MIN(512 * hall->count, 1 << 14), 64)), LARGEST_BATCH);
+    for (int i = 0; i < hall->count; i++)
+        if (hall->sides[i].engine || settings.seconds > 0) n = 1;
+    return MIN(ROUND_UP(n, round), games - done);
+}
+
+// ---- Stopping ----------------------------------------------------------------------------------
+
+// What the match prints, however it ends. A signal may come to any thread at any time, so the text
+// is kept ready, and belongs to whoever swaps it out.
+static char *last_words;
+static bool bar_showing;
+
+static char *swap_last_words(char *text) {
+    return __atomic_exchange_n(&last_words, text, __ATOMIC_SEQ_CST);
+}
+
+static void say_last_words(void) {
+    const char *text = swap_last_words(NULL);
+    if (text && bar_showing) (void)!write(STDERR_FILENO, "\r\033[K", 4);
+    if (text) (void)!write(STDOUT_FILENO, text, strlen(text));
+}
+
+static void stop_match(int number) {
+    static bool stopping;
+    if (__atomic_exchange_n(&stopping, true, __ATOMIC_SEQ_CST)) return;
+    say_last_words();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static Hall open_hall(Side *sides, int count) {
+    Hall hall = {sides, count, NEW(Bout *, count), 0, open_games(), now()};
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU};
+    for (int i = 0; i < LENGTH(signals); i++) // but nohup's are left ignored
+        if (signal(signals[i], stop_match) == SIG_IGN) signal(signals[i], SIG_IGN);
+    atexit(say_last_words);
+    bar_showing = isatty(STDERR_FILENO);
+    fprintf(stderr, "azero " GAME " on the %s\n", device.name);
+    return hall;
+}
+
+// After each batch. It takes over the `result` so far.
+static void post_result(const Hall *hall, char *result, int done, int games, const char *note) {
+    free(swap_last_words(result));
+    show_progress((double)done / games, (now() - hall->began) / done * (games - done), note);
+}
+
+static void close_hall(Hall *hall) {
+    clear_bar();
+    for (Side *side = hall->sides; side < hall->sides + hall->count; side++) {
+        if (side->engine) stop_engine(side->engine);
+        free(side->player);
+    }
+    char *result = swap_last_words(NULL);
+    if (result) fputs(result, stdout);
+    free(result);
+    free(hall->queues);
 }

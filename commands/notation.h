@@ -5,17 +5,17 @@
 
 typedef struct {
     Position position;
-    Move moves[MAX_PLIES]; // the first position.ply of them
+    Move moves[MAX_PLIES]; // that led there
+    Position first;        // from here: the start, or stones that were set up
 } Record;
 
-static Record new_record(void) {
-    Record record = {start()};
-    return record;
-}
+static Record record_from(Position first) { return (Record){first, {0}, first}; }
+static Record new_record(void) { return record_from(start()); }
+static int length_of(const Record *record) { return record->position.ply - record->first.ply; }
 
 static void add_move(Record *record, int move) {
-    if (record->position.ply >= MAX_PLIES) die("a game outlasted MAX_PLIES; run the check command");
-    record->moves[record->position.ply] = move;
+    if (length_of(record) >= MAX_PLIES) die("a game outlasted MAX_PLIES; run the check command");
+    record->moves[length_of(record)] = move;
     record->position = play(record->position, move);
 }
 
@@ -24,10 +24,10 @@ static int winning_side(Position p) {
     return outcome(p) == DRAW ? -1 : outcome(p) == WIN ? mover(p) : 1 - mover(p);
 }
 
-// The record as it stood after `plies` moves.
-static Record rewound(const Record *record, int plies) {
-    Record earlier = new_record();
-    while (earlier.position.ply < plies) add_move(&earlier, record->moves[earlier.position.ply]);
+// The record as it stood at that ply, or at its first.
+static Record rewound(const Record *record, int ply) {
+    Record earlier = record_from(record->first);
+    while (earlier.position.ply < ply) add_move(&earlier, record->moves[length_of(&earlier)]);
     return earlier;
 }
 
@@ -134,11 +134,11 @@ static void write_moves(FILE *file, const Record *record, int from) {
         move_name(start(), move, name);
         spaced |= strlen(name) > 1;
     }
-    Position p = start();
-    for (int ply = 0; ply < record->position.ply; p = play(p, record->moves[ply++])) {
+    Position p = record->first;
+    for (int i = 0; i < length_of(record); p = play(p, record->moves[i++])) {
         char name[NAME_SIZE];
-        move_name(p, record->moves[ply], name);
-        if (ply >= from) fprintf(file, "%s%s", ply > from && spaced ? " " : "", name);
+        move_name(p, record->moves[i], name);
+        if (p.ply >= from) fprintf(file, "%s%s", i && p.ply > from && spaced ? " " : "", name);
     }
 }
 

@@ -14,6 +14,8 @@ enum {
     FIRST_PLAYER_WINS,
     ELO,
     MISTAKES,
+    POSITIONS, // from here on, only in the log
+    FLOP,
     FIGURES
 };
 
@@ -33,6 +35,8 @@ static const struct {
     {"first_player_wins", "1st wins%", 1, 0.01},
     {"elo", "  Elo", 0, 1},
     {"mistakes", "mistakes%", 1, 0.01},
+    {"positions", NULL, 0, 1},
+    {"flop", NULL, 0, 1},
 };
 
 typedef struct {
@@ -44,20 +48,20 @@ static void clear_bar(void) {
 }
 
 static void print_table_head(void) {
-    for (int i = 0; i < FIGURES; i++)
-        printf("%s%s", figures[i].in_table, i + 1 < FIGURES ? "  " : "\n");
+    for (int i = 0; i < POSITIONS; i++)
+        printf("%s%s", figures[i].in_table, i + 1 < POSITIONS ? "  " : "\n");
     fflush(stdout);
 }
 
 static void print_table_row(const Report *row) {
     clear_bar();
-    for (int i = 0; i < FIGURES; i++) {
+    for (int i = 0; i < POSITIONS; i++) {
         int width = (int)strlen(figures[i].in_table);
         if (isnan(row->figure[i]))
             printf("%*s", width, "-");
         else
             printf("%*.*f", width, figures[i].decimals, row->figure[i] / figures[i].unit);
-        fputs(i + 1 < FIGURES ? "  " : "\n", stdout);
+        fputs(i + 1 < POSITIONS ? "  " : "\n", stdout);
     }
     fflush(stdout);
 }
@@ -69,7 +73,8 @@ static void write_log_head(FILE *log) {
 
 static void write_log_row(FILE *log, const Report *row) {
     for (int i = 0; i < FIGURES; i++) {
-        int decimals = i == GENERATION || i == GAMES || i == SPEED ? 0 : figures[i].decimals + 2;
+        bool whole = i == GENERATION || i == GAMES || i == SPEED || i >= POSITIONS;
+        int decimals = whole ? 0 : figures[i].decimals + 2;
         if (!isnan(row->figure[i]))
             fprintf(log, "%.*f", decimals + (figures[i].unit < 1), row->figure[i]);
         fputs(i + 1 < FIGURES ? "," : "\n", log);

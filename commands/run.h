@@ -235,19 +235,34 @@ static void watch_run(const Run *run, int64_t updates) {
     keeper.history.sums.samples += (double)updates * settings.batchsize;
 }
 
+// How many of the --keep nets are due by this row, if the run goes on after it.
+static int nets_due(const Report *row) {
+    double done = settings.minutes > 0 ? row->figure[SECONDS] / (60 * settings.minutes)
+                                       : row->figure[GENERATION] / settings.generations;
+    return (int)fmin(settings.keep * done + 1e-9, settings.keep - 1);
+}
+
+static void keep_if_due(const Run *run, const Report *before, const Report *row) {
+    if (!settings.keep || (progress(run) < 1 && nets_due(row) == nets_due(before))) return;
+    char *path = format("%s/net-%.0f.safetensors", keeper.directory, row->figure[GENERATION]);
+    Net net = saved_net(run);
+    save_net(&net, path, false, keeper.history.earlier_settings);
+    free(path);
+}
+
 static void report_generation(const Run *run) {
     double done = progress(run);
     History *history = &keeper.history;
     Report row;
+    Report before = {{0}};
+    if (history->report_count) before = history->reports[history->report_count - 1];
     take_stock(run);
     row.figure[MISTAKES] = examine(run);
     Sums sums = history->sums;
     double moves = sums.turns * settings.games;
     row.figure[GENERATION] = (double)CEIL_DIV(run->turn, MAX_PLIES);
     row.figure[SECONDS] = now() - run->origin;
-    row.figure[GAMES] =
-        sums.games +
-        (history->report_count ? history->reports[history->report_count - 1].figure[GAMES] : 0);
+    row.figure[GAMES] = before.figure[GAMES] + sums.games;
     row.figure[SPEED] = moves * settings.rollouts / (row.figure[SECONDS] - sums.since);
     row.figure[POLICY_LOSS] = sums.policy_loss / sums.samples;
     row.figure[VALUE_LOSS] = sums.value_loss / sums.samples;
@@ -255,6 +270,10 @@ static void report_generation(const Run *run) {
     row.figure[LENGTH_OF_GAME] = sums.plies / sums.games;
     row.figure[FIRST_PLAYER_WINS] = sums.first_player_wins / sums.games;
     row.figure[ELO] = settings.gate ? run->champion_elo : run->elo;
+    row.figure[POSITIONS] = (double)run->turn * settings.games;
+    row.figure[FLOP] =
+        before.figure[FLOP] + flop_spent(run, moves * settings.rollouts, sums.samples);
+    keep_if_due(run, &before, &row);
     GROW(Report, history->reports, history->report_count);
     history->reports[history->report_count++] = row;
     memset(&history->sums, 0, sizeof history->sums);

@@ -19,6 +19,11 @@ typedef struct {
     Sums sums;
 } Counters;
 
+// Training on a sample costs three forward passes.
+static double flop_spent(const Run *run, double simulations, double samples) {
+    return flop_of(&run->net) * (simulations + 3 * samples);
+}
+
 // The arrays that are shaped like the weights.
 static const char *const array_names[] = {"", "champion", "momentum", "variance"};
 
@@ -33,7 +38,9 @@ static void save_state(const Run *run, const History *history, const char *path)
                          run->elo,          run->champion_elo,    history->sums};
     const SelfPlay *sp = &run->self_play;
     char *recipe = list_flags(SAVED, true);
+    char *keep = format("%d", settings.keep);
     Archive *a = new_archive("azero run");
+    add_note(a, "keep", keep);
     add_note(a, "settings", recipe);
     add_note(a, "probe", probe_text(run->net.shape));
     if (history->earlier_settings) add_note(a, "earlier_settings", history->earlier_settings);
@@ -50,6 +57,7 @@ static void save_state(const Run *run, const History *history, const char *path)
     write_archive(a, path);
     for (int i = 0; i < LENGTH(copies); i++) free(copies[i]);
     free(a);
+    free(keep);
     free(recipe);
 }
 
@@ -79,7 +87,29 @@ static Archive *open_state(const char *path) {
     char *saved = saved_settings(a);
     apply_settings(saved, true);
     free(saved);
+    if (find_note(a, "keep") && !was_given(&settings.keep))
+        set_flag(find_flag("--keep", TRAIN), find_note(a, "keep"));
     return a;
+}
+
+// The rows of release 1.1 end before POSITIONS. What they lack follows from the rest.
+static void load_log(const Run *run, History *history, const Stored *log) {
+    bool old = log->shape.size[1] == POSITIONS;
+    size_t size = old ? POSITIONS * sizeof(double) : sizeof(Report);
+    double simulations = 0;
+    double since = 0;
+    for (uint64_t at = 0; at + size <= log->end - log->begin; at += size) {
+        GROW(Report, history->reports, history->report_count);
+        double *row = history->reports[history->report_count++].figure;
+        memcpy(row, (const char *)log->data + at, size);
+        if (!old) continue;
+        double turns = fmin(row[GENERATION] * MAX_PLIES, (double)run->turn);
+        double samples = (double)run->updates * run->recipe.batch * turns / (double)run->turn;
+        simulations += row[SPEED] * (row[SECONDS] - since);
+        since = row[SECONDS];
+        row[POSITIONS] = turns * run->recipe.games;
+        row[FLOP] = flop_spent(run, simulations, samples);
+    }
 }
 
 static void load_state(Run *run, History *history, const Archive *a) {
@@ -98,13 +128,7 @@ static void load_state(Run *run, History *history, const Archive *a) {
     const char *earlier = find_note(a, "earlier_settings");
     if (earlier) history->earlier_settings = format("%s", earlier);
 
-    const Stored *log = get_tensor(a, "log");
-    for (uint64_t at = 0; at + sizeof(Report) <= log->end - log->begin; at += sizeof(Report)) {
-        GROW(Report, history->reports, history->report_count);
-        memcpy(&history->reports[history->report_count++], (const char *)log->data + at,
-               sizeof(Report));
-    }
-
+    load_log(run, history, get_tensor(a, "log"));
     check_probe(a, run->net.shape);
     for (int i = 0; i < LENGTH(array_names); i++) {
         float *array = read_layers(a, array_names[i], &run->net);

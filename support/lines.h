@@ -116,3 +116,12 @@ static inline double read_score(const Lines *in, const char **text) {
     *text = end + (*end == ' ');
     return score;
 }
+
+// A path as one field of CSV.
+static inline void write_csv_field(FILE *file, const char *text) {
+    bool formula = strchr("=+-@", text[0]); // a spreadsheet would run it; ./ names the same file
+    bool quoted = strpbrk(text, ",\"\r\n");
+    fprintf(file, "%s%s", quoted ? "\"" : "", formula ? "./" : "");
+    for (const char *c = text; *c; c++) fprintf(file, *c == '"' ? "\"%c" : "%c", *c);
+    fputs(quoted ? "\"" : "", file);
+}
