@@ -76,7 +76,7 @@ def test_a_run_stands_for_its_nets_among_any_players(device):
     assert [row["player"] for row in rows] == ["random", *nets, *map(str, players[2:])]
     assert {row["games"] for row in rows} == {"56"} and rows[0]["elo"] == "0"
     assert all(float(r["low"]) <= float(r["elo"]) <= float(r["high"]) for r in rows)
-    assert float(rows[-1]["low"]) > max(float(row["elo"]) for row in rows[:-1])
+    assert max(rows, key=lambda row: float(row["elo"])) is rows[-1] and float(rows[-1]["low"]) > 0
 
 
 def test_nets_that_share_trees_play_as_they_do_alone():

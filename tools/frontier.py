@@ -38,17 +38,17 @@ class Plan(NamedTuple):
 GPU = Plan(
     boards=[5, 6, 7, 8, 9],
     nets=[(128, 1, 256), (128, 4, 1024), (256, 4, 4096), (512, 4, 16384)],
-    generations=[1, 2, 4, 8, 16, 32],
+    generations=[1, 2, 3, 4, 6, 8, 12, 16, 24, 32],
     training="rollouts=32",
     rollouts=64,
     games=100,
     trade_rollouts=[1, 4, 16, 64, 256],
-    trade_games=8,
+    trade_games=6,
 )
 CPU = Plan(
     boards=[5, 6],
     nets=[(32, 1, 32), (64, 2, 128), (128, 2, 256)],
-    generations=[1, 2, 4, 8, 16, 32],
+    generations=[1, 2, 3, 4, 6, 8, 12, 16, 24, 32],
     training="rollouts=16",
     rollouts=16,
     games=40,
@@ -184,7 +184,7 @@ def report(out: Path) -> None:
         if len(contour) > 1:
             right.plot(*zip(*contour), ".-", label=f"{level} Elo")
     right.set(xlabel="training, log10 FLOP", ylabel="search, log10 FLOP for a move")
-    right.set_title(f"10 times the training replaces {factor:.1f} times the search")
+    right.set_title(f"10x the training replaces {factor:.1f}x the search")
     for panel in (left, right):
         panel.grid(alpha=0.3)
         if panel.lines:
