@@ -1,6 +1,7 @@
 // A set of small numbers, in WORDS 64-bit words. games.h lists the operations. Every loop here
 // unrolls, so a set lives in registers, and one made from constants is itself a constant.
 #pragma once
+#include "device.h"
 
 typedef struct {
     uint64_t word[WORDS];

@@ -21,7 +21,7 @@ static float *outputs_of_some(const Net *net, int n) {
 static void expect_same_outputs(const float *got, const float *wanted, int n) {
     for (int i = 0; i < n * OUTPUTS; i += OUTPUTS) {
         double size = 1;
-        for (int j = i; j < i + OUTPUTS; j++) size = fmax(size, fabs(wanted[j]));
+        for (int j = i; j < i + OUTPUTS; j++) size = fmax(size, fabsf(wanted[j]));
         for (int j = i; j < i + OUTPUTS; j++) EXPECT_NEAR(got[j], wanted[j], TOLERANCE * size);
     }
 }

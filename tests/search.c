@@ -750,6 +750,32 @@ static void test_randomness(void) {
     for (int i = 0; i < 3; i++) free(games[i]);
 }
 
+// A side that takes just what it is allotted, for every move that it could have, never oversteps
+// its time as GTP counts it, and leaves no more than two thirds of it.
+static void test_clock(void) {
+    const int clocks[][3] = {{60, 0, 0}, {0, 10, 1}, {0, 30, 5}, {3, 20, 4}, {100, 5, 2}};
+    for (int i = 0; i < LENGTH(clocks); i++) {
+        const int *c = clocks[i];
+        Clock clock = {true, (double)c[0], (double)c[1], c[2]};
+        reset_clock(&clock);
+        double left = c[0];
+        double spent = 0;
+        int due = 0; // stones in this period
+        Position p = start();
+        for (; p.ply < MAX_PLIES; p.ply += 2) {
+            double seconds = time_for_move(&clock, 0, p);
+            charge(&clock, 0, seconds);
+            spent += seconds;
+            left -= seconds;
+            if (!due && left < 0) left += c[1], due = c[2];
+            EXPECT(left >= 0);
+            if (due && !--due) left = c[1], due = c[2];
+        }
+        EXPECT(spent > (c[0] + (c[2] ? c[1] * (p.ply / 2.0) / c[2] : 0)) / 3);
+        EXPECT(clock.left[1] == (c[0] ? c[0] : c[1]));
+    }
+}
+
 KERNEL void draw_bits(uint32_t *out, Random random) {
     for (int i = 0; i < 100 && threadIdx.x == 0; i++) out[i] = random_bits(&random);
 }
@@ -799,6 +825,7 @@ int main(int argc, char **argv) {
         {"proofs", test_proofs},
         {"results", test_results},
         {"choices", test_choices},
+        {"clock", test_clock},
         {"dump", dump},
     };
     return run_test(tests, LENGTH(tests), argc, argv);

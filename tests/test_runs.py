@@ -10,6 +10,7 @@ import tempfile
 import time
 
 from harness import (
+    CONV,
     ROOT,
     TINY,
     azero,
@@ -309,3 +310,40 @@ def test_files_of_version_1_still_open(device):
         len(rows) == 31
         and abs(float(rows[30]["policy_loss"]) - float(rows[29]["policy_loss"])) < 0.2
     )
+
+
+def test_files_of_release_1_1_still_open():
+    """The expected numbers are what that release printed, for the same two commands."""
+    out = shutil.copytree(ROOT / "tests/release-1.1", scratch() / "run")
+    words = run(azero("go3"), "analyze", "b2 a1 pass", "--net", out, "--rollouts", 1).stdout.split()
+    for word, wanted in {"value": 0.6222, "pass": 0.4748, "c2": 0.0945, "c3": 0.0561}.items():
+        assert abs(float(words[words.index(word) + 1]) - wanted) < 0.001
+    assert "finished already" in run(azero("go3"), "--resume", "--out", out).stderr
+    run(azero("go3"), "--resume", "--out", out, "--generations", 31)
+    before, after = log_of(out)[29:]
+    assert (before["games"], before["policy_loss"]) == ("751", "1.11524")
+    assert abs(float(after["policy_loss"]) - 1.039) < 0.15
+    assert abs(float(after["value_loss"]) - 0.265) < 0.15
+
+
+@both_devices
+def test_a_conv_run_repeats_and_resumes_exactly(device):
+    flags = [*TINY, *CONV, "--generations", 40 if device == "gpu" else 12]
+    flags += ["--width", 16] if device == "cpu" else []
+    wanted = train(*flags, device=device, env={"OMP_NUM_THREADS": "3"})
+    out = scratch() / "run"
+    with start(device, out, *flags) as process:
+        wait_for(process, out / "log.csv")
+        while not log_of(out):
+            time.sleep(0.001)
+        process.terminate()
+        process.stderr.read()
+    assert process.returncode == 128 + signal.SIGTERM
+    run(azero("connect4", device), "--resume", "--out", out)
+    assert_same_run(out, wanted)
+
+
+@both_devices
+def test_a_conv_run_that_overflows_is_stopped(device):
+    done = run(azero("connect4", device), *TINY, *CONV, "--lr", 1000, check=False)
+    assert done.returncode == 1 and "diverged" in done.stderr
