@@ -192,6 +192,32 @@ def test_it_fits_the_stack_that_musl_gives_a_thread():
     assert "The net is in" in run(*limited, *TINY, "--generations", 1).stdout
 
 
+def headers(*directories):
+    """But for the fused MLP's two halves, which mlp.h includes midway."""
+    paths = [path for directory in directories for path in sorted(ROOT.glob(f"{directory}/*.h"))]
+    return [path for path in paths if not path.name.startswith("mlp_")]
+
+
+def source_with(header):
+    words = "enum { WORDS = 2 };\n" if header.name == "bits.h" else ""  # its includer chooses
+    return f'{words}#include "{header}"\n'
+
+
+def test_each_header_compiles_alone():
+    assert len(headers("support")) > 5 and len(headers("kernels")) > 5
+    for header in headers("support", "kernels"):
+        flags = ["-fsyntax-only", "-Werror=implicit-function-declaration", "-x", "c", "-"]
+        run("cc", *flags, stdin=source_with(header))
+
+
+@slow
+def test_each_header_compiles_alone_for_the_gpu():
+    for header in headers("kernels"):
+        source = scratch() / "alone.cu"
+        source.write_text(source_with(header))
+        run(needs_program("nvcc"), "-gencode=arch=compute_90a,code=compute_90a", "--ptx", source)
+
+
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
 
 

@@ -1,5 +1,6 @@
 """play, analyze, bench, and nets in Python's hands."""
 
+import math
 import os
 import pty
 import re
@@ -7,6 +8,7 @@ import subprocess
 import sys
 
 from harness import (
+    CONV,
     ROOT,
     azero,
     both_devices,
@@ -18,9 +20,13 @@ from harness import (
     scratch,
     slow,
     table,
+    train,
     untrained_net,
 )
 from test_rules import FEINSTEIN
+
+# Where .ci/run installs a Python that has PyTorch.
+TORCH_PYTHON = os.environ.get("TORCH_PYTHON", ROOT / "build/torch/bin/python")
 
 
 def play(typed, *words, game="connect4", device="cpu"):
@@ -202,3 +208,53 @@ def test_nets_in_python(dtype):
         text = run(azero(), "analyze", "445", "--rollouts", 1, "--net", net).stdout
         assert all(abs(analysis(text)[str(c + 1)][0] - priors[c]) < 5e-4 for c in range(7))
         assert abs(float(re.search(r"value ([\d.]+)", text)[1]) - value) < 5e-4
+
+
+# After b2 a1 pass, White sees its stone, Black's, no ko, the pass, the 8 bits of ply 3, and a 1.
+GO3_IN_PYTORCH = """
+planes = torch.zeros(13, 3, 3)
+planes[0, 2, 0] = planes[1, 1, 1] = planes[3] = planes[4] = planes[5] = planes[12] = 1
+out = forward(load_file("go3/net.safetensors"), planes)
+print(*out.tolist())
+"""
+
+
+@slow
+@both_devices
+def test_conv_nets_in_pytorch(device):
+    python, directory = needs_program(str(TORCH_PYTHON)), scratch()
+    nets = {"hex7": directory / "runs/hex7-1", "go3": directory / "go3"}
+    for game, out in nets.items():
+        train(
+            *CONV,
+            "--depth",
+            2,
+            "--lr",
+            0.01,
+            "--reuse",
+            4,
+            "--generations",
+            4,
+            "--out",
+            out,
+            game=game,
+            device=device,
+        )
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.S)[1]
+    lines = run(python, "-c", code + GO3_IN_PYTORCH, cwd=directory).stdout.splitlines()
+    assert len(lines) == 2
+    names = {
+        "hex7": [f"{x}{y}" for y in range(1, 8) for x in "abcdefg"],
+        "go3": [*(f"{x}{y}" for y in (3, 2, 1) for x in "abc"), "pass"],
+    }
+    for game, moves, line in zip(nets, ["d4 c2", "b2 a1 pass"], lines):
+        *odds, value = (math.exp(float(word)) for word in line.split())
+        text = run(
+            azero(game, device), "analyze", moves, "--rollouts", 1, "--net", nets[game]
+        ).stdout
+        ours = {move: row[0] for move, row in analysis(text).items()}
+        theirs = {move: odds[names[game].index(move)] for move in ours}
+        assert max(ours.values()) > 1.1 * min(ours.values())
+        for move, prior in ours.items():
+            assert abs(theirs[move] / sum(theirs.values()) - prior) < 1e-4 + 0.005 * prior
+        assert abs(float(re.search(r"value ([\d.]+)", text)[1]) - value / (1 + value)) < 1e-3

@@ -44,10 +44,10 @@ EDITS = {
 """,
     "biases": (ROOT / "tests/biases.diff").read_text(),
     "residual": """@@
-         if (l > 0 && l <= s.depth) p.plus = a->x[l - 1];
+         if (l > 0 && l <= s.depth) p.plus = written_by(s, a, l - 1);
 +        p.plus_scale = 0.9F;
 @@
-         if (l <= s.depth) p.plus = d->x[l];
+         if (l <= s.depth) p.plus = d_x;
 +        p.plus_scale = 0.9F;
 """,
     "signum": """@@

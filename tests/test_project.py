@@ -62,7 +62,7 @@ FAULTS = {
     ),
     "dropped gradient term": (
         "nn.h",
-        "if (l <= s.depth) p.plus = d->x[l];",
+        "if (l <= s.depth) p.plus = d_x;",
         "",
         "kernels.finite_differences cpu connect4 mlp",
     ),

@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 import sys
 
 from harness import (
@@ -101,6 +102,9 @@ def test_alphagpu_command_line():
     "--games 131 --batchsize 1001",
     "--games 1 --batchsize 1 --reuse 1",
     "--search puct --rollouts 1 --cpuct 0",
+    "--search gumbel --rollouts 1",
+    "--search puct --dirichlet 0.001 --temperature 0.001 --lambda 1 --unvisited loss --proofs 0",
+    "--width 16 --kernels plain",
 )
 def test_extremes(device, flags):
     last = log_of(train(*flags.split(), device=device))[-1]
@@ -148,7 +152,12 @@ def test_gate_keeps_out_a_net_that_is_no_better():
 
 
 @every_path
-@cases("", "--search puct --gate --shared-kb 64", "--width 512 --depth 1 --shared-kb 99")
+@cases(
+    "",
+    "--search gumbel --width 48",
+    "--search puct --gate --shared-kb 64",
+    "--width 512 --depth 1 --shared-kb 99",
+)
 def test_learns_connect4(device, flags):
     if device == "cpu":
         flags = flags.replace("512", "128")
@@ -161,6 +170,25 @@ def test_learns_connect4(device, flags):
     match = ["--rollouts", 8, "--games", 100, "--opening", 4]
     assert arena(azero("connect4", device), *players, *match)["wins"] > 75
     assert arena(azero("connect4", device), *reversed(players), *match)["losses"] > 75
+
+
+@slow
+@every_path
+def test_a_conv_net_learns_connect4(device):
+    recipe = "--games 128 --rollouts 16 --batchsize 256 --depth 2 --window 4 --generations 12"
+    width = 16 if device == "cpu" else 64
+    out = train(*recipe.split(), "--model", "conv", "--width", width, device=device)
+    match = [out, untrained_net("connect4"), "--rollouts", 1, "--games", 100, "--opening", 4]
+    assert arena(azero("connect4", device), *match)["wins"] > 75
+
+
+def test_lambda_1_leaves_only_results():
+    """Its samples have the layout of every release: 56 bytes, with the target at 28."""
+    flags = ["--lambda", 1, "--restart", 0, "--generations", 3, "--window", 3]
+    header, data = read_archive(train(*flags, game="tictactoe") / "state.safetensors")
+    assert header["window"]["shape"] == [3 * 9 * 24, 56]
+    finished = data[header["window"]["data_offsets"][0] :][: 2 * 9 * 24 * 56]
+    assert {target for (target,) in struct.iter_unpack("<28xf24x", finished)} == {0, 0.5, 1}
 
 
 def test_tictactoe_becomes_perfect():
