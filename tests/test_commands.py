@@ -211,10 +211,10 @@ def test_nets_in_python(dtype):
 
 
 # After b2 a1 pass, White sees its stone, Black's, no ko, the pass, the 8 bits of ply 3, and a 1.
-GO3_IN_PYTORCH = """
-planes = torch.zeros(13, 3, 3)
-planes[0, 2, 0] = planes[1, 1, 1] = planes[3] = planes[4] = planes[5] = planes[12] = 1
-out = forward(load_file("go3/net.safetensors"), planes)
+GO5_IN_PYTORCH = """
+planes = torch.zeros(13, 5, 5)
+planes[0, 4, 0] = planes[1, 3, 1] = planes[3] = planes[4] = planes[5] = planes[12] = 1
+out = forward(load_file("go5/net.safetensors"), planes)
 print(*out.tolist())
 """
 
@@ -223,7 +223,7 @@ print(*out.tolist())
 @both_devices
 def test_conv_nets_in_pytorch(device):
     python, directory = needs_program(str(TORCH_PYTHON)), scratch()
-    nets = {"hex7": directory / "runs/hex7-1", "go3": directory / "go3"}
+    nets = {"hex7": directory / "runs/hex7-1", "go5": directory / "go5"}
     for game, out in nets.items():
         train(
             *CONV,
@@ -241,11 +241,11 @@ def test_conv_nets_in_pytorch(device):
             device=device,
         )
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.S)[1]
-    lines = run(python, "-c", code + GO3_IN_PYTORCH, cwd=directory).stdout.splitlines()
+    lines = run(python, "-c", code + GO5_IN_PYTORCH, cwd=directory).stdout.splitlines()
     assert len(lines) == 2
     names = {
         "hex7": [f"{x}{y}" for y in range(1, 8) for x in "abcdefg"],
-        "go3": [*(f"{x}{y}" for y in (3, 2, 1) for x in "abc"), "pass"],
+        "go5": [*(f"{x}{y}" for y in "54321" for x in "abcde"), "pass"],
     }
     for game, moves, line in zip(nets, ["d4 c2", "b2 a1 pass"], lines):
         *odds, value = (math.exp(float(word)) for word in line.split())

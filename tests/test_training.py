@@ -167,7 +167,8 @@ def test_learns_connect4(device, flags):
     assert float(rows[-1]["elo"]) > 150
     assert float(rows[-1]["value_loss"]) < float(rows[0]["value_loss"])
     players = [out, untrained_net("connect4")]
-    match = ["--rollouts", 8, "--games", 100, "--opening", 4]
+    # Looking ahead would lend the untrained net its tactics.
+    match = ["--rollouts", 8, "--games", 100, "--opening", 4, "--proofs", 0]
     assert arena(azero("connect4", device), *players, *match)["wins"] > 75
     assert arena(azero("connect4", device), *reversed(players), *match)["losses"] > 75
 
