@@ -14,7 +14,7 @@ build() { make -s --no-print-directory -C "$root" BUILD=build "$@"; }
 
 game=connect4
 case ${1:--} in
--* | help | train | eval | solve | play | analyze | gtp | arena | tournament | perft | check | bench | sweep) ;;
+-* | help | train | eval | solve | play | analyze | gtp | arena | tournament | export | perft | check | bench | sweep) ;;
 *) game=$(printf %s "$1" | tr '[:upper:]' '[:lower:]') && shift ;;
 esac
 

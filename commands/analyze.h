@@ -1,7 +1,7 @@
 // The analyze command: what the search made of one position.
 #pragma once
 #include "nets.h"
-#include "notation.h"
+#include "starts.h"
 
 // The child that the search would go on by: the best by proof, and then by visits.
 static int main_child(Tree tree, int n) {
@@ -120,7 +120,7 @@ static void print_moves(Tree tree, Search search, const Sample *sample) {
 }
 
 static void analyze_command(void) {
-    Record record = read_operands(settings.operands, settings.operand_count);
+    Record record = read_start(settings.operands, settings.operand_count);
     Position p = record.position;
     if (outcome(p) != OPEN) die("the game is over after move %d", p.ply);
     if (settings.trace && (settings.csv || settings.seconds > 0))

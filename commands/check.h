@@ -2,7 +2,7 @@
 #pragma once
 #include "../support/safetensors.h"
 #include "flags.h"
-#include "notation.h"
+#include "starts.h"
 
 static uint64_t perft(Position p, int depth) {
     if (depth == 0) return 1;
@@ -20,7 +20,7 @@ static void perft_command(void) {
     long depth = strtol(settings.operands[0], &end, 10);
     if (end == settings.operands[0] || *end || depth < 0 || depth > 1000)
         die("the depth is a whole number from 0 to 1000, not '%s'", settings.operands[0]);
-    Record record = read_operands(settings.operands + 1, settings.operand_count - 1);
+    Record record = read_start(settings.operands + 1, settings.operand_count - 1);
     printf("%llu\n", (unsigned long long)perft(record.position, (int)depth));
 }
 
@@ -39,8 +39,6 @@ static uint64_t hash_inputs(Position p) {
     for (int i = 0; i < INPUTS; i++) inputs[i] = input(p, i);
     return hash_bytes(hash_text(0, "inputs"), inputs, sizeof inputs);
 }
-
-static bool equal(Bits a, Bits b) { return !any(without(a, b)) && !any(without(b, a)); }
 
 static void check_names(const Record *record) {
     for (int move = 0; move < MOVES; move++) {
@@ -68,7 +66,7 @@ static void check_symmetry(const Record *record, int move, int s) {
         if (has(legal, m)) legal_images = with(legal_images, map_move(m, s));
     }
     promise(count(images) == MOVES, "map_move sends two moves to one", record);
-    promise(outcome(mapped) == OPEN && equal(legal_moves(mapped), legal_images),
+    promise(outcome(mapped) == OPEN && same_bits(legal_moves(mapped), legal_images),
             "the legal moves of a mapped position are not the mapped legal moves", record);
     promise(mover(mapped) == mover(p), "a mapped position has another mover", record);
     Position play_then_map = map_position(play(p, move), s);
@@ -82,9 +80,9 @@ static void check_set_up(const Record *record) {
 #ifdef SET_UP
     Position p = record->position;
     Position q = set_up(stones_of(p, 0), stones_of(p, 1), mover(p));
-    promise(equal(stones_of(q, 0), stones_of(p, 0)) && equal(stones_of(q, 1), stones_of(p, 1)) &&
-                mover(q) == mover(p) && outcome(q) == OPEN &&
-                !any(without(legal_moves(p), legal_moves(q))),
+    promise(same_bits(stones_of(q, 0), stones_of(p, 0)) &&
+                same_bits(stones_of(q, 1), stones_of(p, 1)) && mover(q) == mover(p) &&
+                outcome(q) == OPEN && !any(without(legal_moves(p), legal_moves(q))),
             "set_up must give back a position's stones, mover and moves", record);
 #endif
 }
@@ -115,7 +113,7 @@ static long check_game(int games) {
                     "PLAYOUT_MOVES must give some of the legal moves", &record);
             uint64_t inputs = hash_inputs(p);
             Seen *slot = &seen[inputs % SEEN];
-            promise(!any(slot->legal) || slot->inputs != inputs || equal(slot->legal, legal),
+            promise(!any(slot->legal) || slot->inputs != inputs || same_bits(slot->legal, legal),
                     "an earlier position had these inputs but other legal moves", &record);
             slot->inputs = inputs;
             slot->legal = legal;

@@ -5,6 +5,7 @@
 #include "bench.h"
 #include "check.h"
 #include "eval.h"
+#include "export.h"
 #include "gtp.h"
 #include "play.h"
 #include "tournament.h"
@@ -51,6 +52,8 @@ static const Command commands[] = {
     {"tournament", " PLAYER...", 1, MAX_OPERANDS, TOURNAMENT, JUDGING " --games=100 --opening=2",
      tournament_command, "everyone against everyone, in Elo above the first"},
     {"gtp", "", 0, 0, GTP, JUDGING, gtp_command, "act as an engine, in the Go Text Protocol"},
+    {"export", " RUN FILE.npy", 2, 2, EXPORT, "", export_command,
+     "write a run's replay window for NumPy"},
     {"perft", " DEPTH [MOVES]", 1, 64, PERFT, "", perft_command,
      "count the move sequences of that length"},
     {"check", "", 0, 0, CHECK, "--games=2000", check_command,
@@ -81,7 +84,7 @@ int main(int argc, char **argv) {
     const Command *command = commands;
     while (named && !same(command->name, argv[1]))
         if (++command == commands + LENGTH(commands))
-            die("there is no command '%s'; there are train, eval, play, analyze, arena, tournament, gtp, perft, check, bench, solve and sweep",
+            die("there is no command '%s'; there are train, eval, play, analyze, arena, tournament, gtp, export, perft, check, bench, solve and sweep",
                 argv[1]);
 
     reset_flags();

@@ -18,6 +18,7 @@ enum {
     SAVED = 1 << 9,
     FIXED = 1 << 10,
     TOURNAMENT = 1 << 15,
+    EXPORT = 1 << 16,
     MATCH = ARENA | TOURNAMENT,
     USE_NET = EVAL | PLAY | ANALYZE | GTP | BENCH,
     SEARCH = TRAIN | USE_NET | MATCH,
@@ -118,6 +119,9 @@ enum {
       "also keep this many nets, spread evenly over the run, as net-GENERATION.safetensors") \
     X(TEXT, record, "record", 0, 0, 0, NULL, PLAY | MATCH, \
       "a file to add the games to: SGF if its name ends in .sgf, or else a line for each") \
+    X(TEXT, sgf, "sgf", 0, 0, 0, NULL, PLAY | ANALYZE | PERFT, "start where this file's main line ends; MOVES go on from there") \
+    X(TEXT, board, "board", 0, 0, 0, NULL, PLAY | ANALYZE | PERFT, \
+      "start from this board: as drawn, or rows of X, O and . and then X or O for the side to move") \
     X(TEXT, net, "net", 0, 0, 0, NULL, USE_NET, \
       "a net file or a run's directory; by default the newest finished run, or the shipped net") \
     X(SWITCH, csv, "csv", 0, 0, 1, NULL, EVAL | ANALYZE | BENCH | MATCH, "print comma-separated values") \
@@ -214,7 +218,9 @@ static void set_number(const Flag *flag, double number) {
 
 static void set_flag(const Flag *flag, const char *text) {
     if (flag->kind == TEXT) {
-        if (!*text) die("--%.*s needs a path", NAME_OF(flag));
+        if (!*text)
+            die("--%.*s needs a %s", NAME_OF(flag),
+                flag->value == &settings.board ? "board" : "path");
         *(const char **)flag->value = text;
     } else if (flag->choices) {
         int index = index_in(flag->choices, text, strlen(text));
@@ -295,7 +301,8 @@ static void parse_flags(int count, char **words, int who) {
         }
         Flag *flag = find_flag(words[i], who);
         const char *value = strchr(words[i], '=');
-        bool follows = i + 1 < count && strncmp(words[i + 1], "--", 2) != 0;
+        bool dashes = flag->value == &settings.board; // may be empty cells
+        bool follows = i + 1 < count && (dashes || strncmp(words[i + 1], "--", 2) != 0);
         if (!value && flag->kind != SWITCH && !follows) die("%s needs a value", words[i]);
         set_flag(flag, value ? value + 1 : flag->kind == SWITCH ? "1" : words[++i]);
         flag->given = true;
@@ -307,7 +314,7 @@ static void print_flag_help(int who) {
         if (!(flag->who & who)) continue;
         char *value = value_text(flag);
         printf("  --%.*s", NAME_OF(flag));
-        if (flag->kind == TEXT) printf(" PATH");
+        if (flag->kind == TEXT) printf(flag->value == &settings.board ? " TEXT" : " PATH");
         if (flag->choices) printf(" %s (default %s)", flag->choices, value);
         if (flag->kind == INTEGER || flag->kind == REAL)
             printf(" %.10g to %.10g (default %s)", flag->lowest, flag->highest, value);

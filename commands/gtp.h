@@ -6,7 +6,7 @@
 #define GTP_COMMANDS                                                                               \
     "protocol_version|name|version|known_command|list_commands|quit|boardsize|clear_board|komi|"   \
     "play|genmove|reg_genmove|undo|showboard|time_settings|time_left|final_score|"                 \
-    "final_status_list|hexgui-analyze_commands"
+    "final_status_list|loadsgf|hexgui-analyze_commands"
 
 // Canadian byo-yomi: some main time, and then periods in each of which so many stones are due.
 typedef struct {
@@ -215,6 +215,24 @@ static const char *gtp_time(Clock *c, const char *const request[4]) {
     return NULL;
 }
 
+// The position before move `number`, or after the last; its moves can be undone.
+static const char *gtp_loadsgf(Session *s, const char *path, const char *number) {
+    if (!*path || (*number && !is_int(number))) return "syntax error";
+    Record record;
+    double komi = NAN;
+    const char *fault =
+        load_sgf(path, *number ? MAX(1, strtol(number, NULL, 10)) : 0, &record, &komi);
+    if (fault) fprintf(stderr, "azero: %s: %s\n", path, fault);
+    if (fault) return "cannot load file";
+#ifdef KOMI
+    if (!isnan(komi)) s->extra_komi = komi - KOMI;
+#endif
+    s->position = record.first;
+    s->moves = 0;
+    for (int i = 0; i < length_of(&record); i++) commit(s, play(s->position, record.moves[i]));
+    return NULL;
+}
+
 static const char *gtp_answer(Session *s, const char *const request[4], FILE *reply) {
     const char *command = request[0];
     const char *first = request[1];
@@ -226,6 +244,7 @@ static const char *gtp_answer(Session *s, const char *const request[4], FILE *re
     if (same(command, "reg_genmove")) return gtp_genmove(s, colour, false, reply);
     if (same(command, "final_score")) return gtp_final_score(s, reply);
     if (same(command, "final_status_list")) return gtp_final_status_list(s->position, first, reply);
+    if (same(command, "loadsgf")) return gtp_loadsgf(s, first, second);
     if (same(command, "komi")) return gtp_komi(s, first);
     if (same(command, "time_settings") || same(command, "time_left"))
         return gtp_time(&s->clock, request);
@@ -251,12 +270,15 @@ static const char *gtp_answer(Session *s, const char *const request[4], FILE *re
     return NULL;
 }
 
-// As the protocol asks, drops the comment and every control character but tabs.
+// As the protocol asks, drops the comment and every control character but tabs. All goes into
+// lower case, up to the name of a file.
 static void clean_request(char *line, ssize_t length) {
     char *end = line;
     for (const char *c = line; c < line + length && *c != '#'; c++)
-        if (*c == '\t' || !iscntrl((unsigned char)*c)) *end++ = (char)tolower((unsigned char)*c);
+        if (*c == '\t' || !iscntrl((unsigned char)*c)) *end++ = *c;
     *end = 0;
+    if (strcasestr(line, "loadsgf")) end = strcasestr(line, "loadsgf") + strlen("loadsgf");
+    for (char *c = line; c < end; c++) *c = (char)tolower((unsigned char)*c);
 }
 
 static void serve_gtp(Player *player, FILE *in, FILE *out) {

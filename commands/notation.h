@@ -75,7 +75,7 @@ static int gtp_move(Position p, const char *vertex) {
     return -1;
 }
 
-#define NO_SGF "SGF is not read; give a game as its moves in order, as the play command prints them"
+#define NO_SGF "SGF is read only by --sgf FILE; here a game is its moves in order"
 
 // Whether this is SGF, or the name of such a file.
 static bool is_sgf(const char *text) {
@@ -140,16 +140,6 @@ static void write_moves(FILE *file, const Record *record, int from) {
         move_name(p, record->moves[i], name);
         if (p.ply >= from) fprintf(file, "%s%s", i && p.ply > from && spaced ? " " : "", name);
     }
-}
-
-// The position that the command line's operands lead to, from operand `first` on.
-static Record read_operands(char **operands, int operand_count) {
-    Record record = new_record();
-    for (int i = 0; i < operand_count; i++) {
-        const char *fault = read_moves(&record, operands[i]);
-        if (fault) die("%s", fault);
-    }
-    return record;
 }
 
 static Lines *open_lines(const char *path) {

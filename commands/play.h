@@ -2,7 +2,7 @@
 #pragma once
 #include "levels.h"
 #include "nets.h"
-#include "notation.h"
+#include "starts.h"
 
 // The caller frees it.
 static char *picture_of(Position p) {
@@ -72,7 +72,7 @@ static void explain(Position p) {
 
 // Goes back to the person's last real choice, if there was one.
 static bool undo(Record *record) {
-    for (int ply = record->position.ply - 1; ply >= 0; ply--) {
+    for (int ply = record->position.ply - 1; ply >= record->first.ply; ply--) {
         Record earlier = rewound(record, ply);
         if (mover(earlier.position) != settings.side || must_pass(earlier.position)) continue;
         *record = earlier;
@@ -119,8 +119,9 @@ static void play_command(void) {
     if (settings.level &&
         (was_given(&settings.rollouts) || was_given(&settings.temperature) || settings.seconds > 0))
         die("--level sets the strength; leave out --rollouts, --seconds and --temperature");
-    Record record = read_operands(settings.operands, settings.operand_count);
+    Record record = read_start(settings.operands, settings.operand_count);
     Player player = new_player(choose_net(), opponents_search(), 1);
+    FILE *games = open_games();
     Lines in = {stdin, "standard input"};
     if (!was_given(&settings.seed)) player.search.seed = (uint64_t)(now() * 1e6);
     for (Position p; outcome(p = record.position) == OPEN;) {
@@ -146,4 +147,6 @@ static void play_command(void) {
     printf("Moves: ");
     write_moves(stdout, &record, 0);
     printf("\n");
+    write_game(games, &record, settings.side ? "azero" : "you", settings.side ? "you" : "azero",
+               false);
 }

@@ -5,31 +5,42 @@
 #include <fcntl.h>
 
 // SGF numbers its games. One that has no number is written as 0, with its name as its rules.
+enum { SGF_GO = 1, SGF_REVERSI = 2, SGF_GOBANG = 4, SGF_HEX = 11 };
 #if defined(GO)
-enum { SGF_GAME = 1 };
+#define SGF_GAME SGF_GO
 #elif defined(REVERSI)
-enum { SGF_GAME = 2 };
+#define SGF_GAME SGF_REVERSI
 #elif defined(GOBANG)
-enum { SGF_GAME = 4 };
+#define SGF_GAME SGF_GOBANG
 #elif defined(HEX)
-enum { SGF_GAME = 11 };
+#define SGF_GAME SGF_HEX
 #else
-enum { SGF_GAME = 0 };
+#define SGF_GAME 0
 #endif
-#define SGF_RULES (SGF_GAME == 1 ? "Chinese" : GAME)
-enum {
-    SGF_LETTERS = SGF_GAME != 0 && SGF_GAME != 11
-}; // whether a cell is two letters, not its name
+#define SGF_RULES (SGF_GAME == SGF_GO ? "Chinese" : GAME)
+#define SGF_LETTERS (SGF_GAME != 0 && SGF_GAME != SGF_HEX) // a cell is two letters, not its name
+
+// Black's and White's. A game that cannot be set up shows none.
+static void get_stones(Position p, Bits stones[2]) {
+#ifdef SET_UP
+    for (int colour = 0; colour < 2; colour++) stones[colour] = stones_of(p, colour);
+#else
+    stones[0] = stones[1] = nothing();
+#endif
+}
+
+static bool same_bits(Bits a, Bits b) { return !any(without(either(a, b), both(a, b))); }
+
+static bool has_stones(Position p, const Bits stones[2]) {
+    Bits own[2];
+    get_stones(p, own);
+    return same_bits(own[0], stones[0]) && same_bits(own[1], stones[1]);
+}
 
 static bool is_set_up(const Record *record) {
-#ifdef SET_UP
-    for (int colour = 0; colour < 2; colour++) {
-        Bits ours = stones_of(record->first, colour);
-        Bits usual = stones_of(start(), colour);
-        if (any(without(either(ours, usual), both(ours, usual)))) return true;
-    }
-#endif
-    return record->first.ply > 0;
+    Bits usual[2];
+    get_stones(start(), usual);
+    return record->first.ply > 0 || !has_stones(record->first, usual);
 }
 
 static void sgf_cell(int cell, char *name) {
@@ -46,11 +57,11 @@ static void write_text(FILE *file, const char *before, const char *text, const c
 }
 
 static void write_set_up(FILE *file, Position p) {
-#ifdef SET_UP
-    Bits black = stones_of(p, 0);
-    Bits white = stones_of(p, 1);
-    Bits usual = either(stones_of(start(), 0), stones_of(start(), 1));
-    Bits lists[] = {black, white, without(usual, either(black, white))};
+    Bits lists[3];
+    Bits usual[2];
+    get_stones(p, lists);
+    get_stones(start(), usual);
+    lists[2] = without(either(usual[0], usual[1]), either(lists[0], lists[1]));
     for (int i = 0; i < 3; i++) {
         if (any(lists[i])) fprintf(file, "A%c", "BWE"[i]);
         for (Bits left = lists[i]; any(left); left = without(left, only(last(left)))) {
@@ -60,7 +71,6 @@ static void write_set_up(FILE *file, Position p) {
         }
     }
     fprintf(file, "PL[%c]", "BW"[mover(p)]);
-#endif
 }
 
 static void write_sgf(FILE *file, const Record *record, const char *black, const char *white,

@@ -1,4 +1,4 @@
-// A libFuzzer target for our four parsers; PARSER in the environment picks one. See tests/fuzz.sh.
+// A libFuzzer target for our parsers; PARSER in the environment picks one. See tests/fuzz.sh.
 #define _GNU_SOURCE
 #include <sanitizer/allocator_interface.h>
 #include <setjmp.h>
@@ -11,7 +11,13 @@ static FILE *opened;
 static void *mapped;
 static size_t mapped_size;
 #define EXIT(status) longjmp(refusal, 1)
-#define fopen(path, mode) (opened = fopen(path, mode))
+static char path[32]; // the input's. It stands in for any file that the input itself names
+static int close_file(FILE *file) {
+    if (file == opened) opened = NULL;
+    return fclose(file);
+}
+#define fopen(name, mode) (opened = fopen(*path ? path : (name), mode))
+#define fclose close_file
 #define mmap(at, size, ...) (mapped = mmap(at, mapped_size = (size), __VA_ARGS__))
 #define munmap(at, size) (mapped = NULL, munmap(at, size))
 #include "testing.h"
@@ -31,7 +37,6 @@ static void on_free(const volatile void *block) {
 }
 
 static const char *parser;
-static char path[32];
 static int descriptor;
 static Run run;
 static Player player;
@@ -79,6 +84,13 @@ static void parse(void) {
         free(exam.good);
     }
     if (same(parser, "gtp")) serve_gtp(&player, fopen(path, "r"), stderr);
+    Record record;
+    double komi;
+    char text[2 * LONGEST_LINE] = "";
+    if (same(parser, "sgf") && !load_sgf(path, 0, &record, &komi))
+        write_sgf(stderr, &record, "", "", "");
+    if (same(parser, "board") && pread(descriptor, text, sizeof text - 1, 0) >= 0)
+        read_board(&record, text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -4,10 +4,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=${1:-180}
 work=build/fuzz
-mkdir -p $work/{net,state,positions,gtp}
+mkdir -p $work/{net,state,positions,gtp,sgf,board}
 compile() { clang -g -O2 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all "$@" tests/fuzz.c -lm; }
 compile -DGAME='"tictactoe"' -DGAME_tictactoe -o $work/tictactoe
 compile -DGAME='"reversi6"' -DGAME_reversi6 -DSIZE=6 -o $work/reversi6
+compile -DGAME='"go5"' -DGAME_goN -DSIZE=5 -o $work/go5
 
 for name in net state; do # the header and 256 bytes; fuzz.c adds the rest
     header=$(od -An -tu4 -N4 tests/version-1/$name.safetensors)
@@ -16,6 +17,8 @@ done
 printf 'Title\r\nc2 b4 | c5, a5\nc2b4 # note\n' >$work/positions/seed
 echo "- $(printf '%s ' -1000{,,,,,,,}) 1 $(printf '%s ' -1000{,,,}) 0 $(printf '%s ' -1000{,,,,,,,,,,,,,,,,,,,,,,})" >$work/positions/scores
 printf '1 boardsize 6\nplay b c2\ngenmove w\nundo\nshowboard\nfinal_score\nlist_commands\nquit\n' >$work/gtp/seed
+printf '(;GM[1]SZ[5]KM[6.5]RU[x]C[a\\]]AB[aa:bb]AW[cc]AE[ab]PL[W];W[dd];B[](;W[tt];B[ee])(;W[ca]))' >$work/sgf/seed
+printf '  a b c d e f\n1 ......\n..*.../.*OX../..XO*./...*../------ X to move' >$work/board/seed
 
 fuzz() {
     PARSER=$1 "$work/$2" "$work/$1" -max_total_time="$seconds" -timeout=10 -detect_leaks=0 \
@@ -23,7 +26,8 @@ fuzz() {
     echo "fuzzing $1: $(tail -1 "$work/$1.log")"
 }
 export ASAN_OPTIONS=detect_leaks=0
-(SAMPLE=tests/version-1/net.safetensors fuzz net tictactoe && fuzz positions reversi6) &
+(SAMPLE=tests/version-1/net.safetensors fuzz net tictactoe && fuzz positions reversi6 && fuzz board reversi6) &
 SAMPLE=tests/version-1/state.safetensors fuzz state tictactoe
 fuzz gtp reversi6
+fuzz sgf go5
 wait $!

@@ -182,7 +182,7 @@ def test_sgf_is_refused_with_advice():
     path.write_text("(;GM[1]SZ[3];B[bb])")
     net = ["--net", tiny_net("go3")]
     for words in ["analyze", path, *net], ["perft", 1, path.read_text()], ["eval", path, *net]:
-        refused(azero("go3"), *words, saying="SGF is not read")
+        refused(azero("go3"), *words, saying="--sgf FILE")
 
 
 @slow

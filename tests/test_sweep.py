@@ -1,5 +1,6 @@
 """sweep, and the plots."""
 
+import math
 import shutil
 import sys
 
@@ -15,6 +16,8 @@ from harness import (
     slow,
     table,
     tiny_net,
+    train,
+    write_file,
 )
 
 SWEEP = [sys.executable, ROOT / "tools/sweep.py"]
@@ -104,14 +107,66 @@ def test_a_cell_too_short_to_train_is_a_result():
     assert untrained == "untrained" and 0 < float(sound) < 100
 
 
+def test_intervals_are_students_and_noise_is_named():
+    """The scores are made up. Student's t is 4.303 for 2 degrees of freedom, and 2.776 for 4."""
+    out, flags = scratch(), ["--cpuct=1,2,3", "--seed=1,2,3"]
+    sweep(out, *flags)
+    for verdict in out.glob("*/*/judged-*"):
+        cell = dict(word.split("=") for word in verdict.parent.name.split(","))
+        verdict.write_text(str({"1": 0, "2": 2.2, "3": 2.3}[cell["cpuct"]] + int(cell["seed"])))
+    best, near, far = sweep(out, *flags).stdout.splitlines()[1:]
+    assert "2.00 +- 2.48" in best and best.endswith("]  best")
+    assert near.endswith("within noise of the best") and far.endswith("worse")
+
+
+def test_cells_as_commands_with_two_programs_and_a_tournament():
+    out = scratch() / "it's a $weep"
+    frozen = wrapped_program('[ "$1" = train ] && set -- "$@" --lr 0')
+    flags = [f"--program={azero()},{frozen}", "--generations=20", "--judge=tournament"]
+    commands = sweep(out, *flags, "--commands").stdout.splitlines()
+    assert len(commands) == 2 and not out.exists()
+    assert [trained(run("sh", "-c", command)) for command in commands] == [1, 1]
+    assert not (out / "sweep.csv").exists() and trained(sweep(out, *flags)) == 0
+    learnt, untrained = (float(row["elo"]) for row in rows_of(out / "sweep.csv"))
+    assert learnt > untrained
+
+
+def test_the_frontiers_fit_recovers_a_known_law():
+    """Ten times the training is worth 600 Elo, and ten times the search 400."""
+    out = scratch()
+    rows = [
+        f"9,16x1,{10 ** (x / 4)},1000,{r},{150 * x + 400 * math.log10(r)}\n"
+        for x in range(16)
+        for r in (1, 16, 256)
+    ]
+    head = "board,net,flop,flop_a_rollout,rollouts,elo\n"
+    (out / "frontier.csv").write_text(head + "".join(rows[1::3]))
+    (out / "trade.csv").write_text(head + "".join(rows))
+    report = run(sys.executable, ROOT / "tools/frontier.py", "--redraw", "--out", out).stdout
+    assert "| 9x9 | 600 |" in report and f"replaces {10 ** (600 / 400):.1f} times" in report
+
+
 @slow
-@cases("sweep", "runs")
+def test_the_departures_run_and_resume():
+    flags = ["--programs", azero().parent, "--out", scratch(), "--seconds=0.2", "--seeds=1"]
+    first, again = (run(sys.executable, ROOT / "tools/departures.py", *flags) for _ in range(2))
+    assert [trained(first), trained(again)] == [9, 0] and first.stdout == again.stdout
+
+
+@slow
+@cases("sweep", "runs", "tournament")
 def test_plots(kind):
     needs_module("matplotlib")
     sources = [tiny_net("connect4").parent, tiny_net("hex3").parent]
     if kind == "sweep":
         sources = [scratch()]
         sweep(sources[0], "--lr", "0.004,100", "--noise", "0,0.5")
+    if kind == "tournament":
+        players = ["random", train("--keep=2"), train("--keep=2", "--seed=2"), "--rollouts=1"]
+        sources = [
+            write_file(run(azero(), "tournament", "--csv", *players).stdout),
+            "--against=flop",
+        ]
     picture = scratch() / "plot.png"
     run(sys.executable, ROOT / "tools/plot.py", *sources, "--out", picture)
     assert picture.read_bytes().startswith(b"\x89PNG")

@@ -65,6 +65,16 @@ def test_the_log_counts_positions_and_flop():
     assert math.isclose(float(last["flop"]), forward * positions * (6 + 3 * 4), rel_tol=0.01)
 
 
+def test_an_old_runs_log_gains_them():
+    out = shutil.copytree(ROOT / "tests/version-1", scratch() / "run")
+    run(azero("tictactoe"), "--resume", "--out", out, "--generations", 31)
+    rows = log_of(out)
+    for key in "positions", "flop":
+        each = float(rows[30][key]) - float(rows[29][key])
+        for row in rows:
+            assert math.isclose(float(row[key]), int(row["generation"]) * each, rel_tol=0.05), row
+
+
 @both_devices
 def test_a_run_stands_for_its_nets_among_any_players(device):
     shipped = ROOT / "data/connect4.safetensors"

@@ -1,8 +1,10 @@
-"""Draws the learning curves of one or more runs, or the heat map of a sweep. Needs matplotlib."""
+"""Draws the learning curves of runs, the heat map of a sweep, or from the CSV of a tournament,
+the strength of runs' kept nets on one scale. Needs matplotlib."""
 
 import argparse
 import csv
 import math
+import re
 import statistics
 import sys
 from pathlib import Path
@@ -19,6 +21,7 @@ CURVES = {
     "policy_loss": "policy loss",
     "value_loss": "value loss",
 }
+SCALES = {"seconds": "linear", "positions": "log", "flop": "log"}
 Rows = list[dict[str, str]]
 
 
@@ -32,20 +35,50 @@ def read(path: Path) -> Rows:
     return rows
 
 
-def curves(runs: dict[str, Rows]) -> Figure:
+def curves(runs: dict[str, Rows], against: str) -> Figure:
     shown = [key for key in CURVES if any(row[key] for rows in runs.values() for row in rows)]
     figure, panels = plt.subplots(1, len(shown), figsize=(3 * len(shown), 2.8), squeeze=False)
     for panel, key in zip(panels[0], shown):
         for rows in runs.values():
             known = [row for row in rows if row[key]]
             scale = 100 if key == "mistakes" else 1
-            panel.plot([float(r["seconds"]) for r in known], [scale * float(r[key]) for r in known])
-        panel.set(title=CURVES[key], xlabel="seconds")
+            panel.plot([float(r[against]) for r in known], [scale * float(r[key]) for r in known])
+        panel.set(title=CURVES[key], xlabel=against, xscale=SCALES[against])
         panel.grid(alpha=0.3)
         if key == "mistakes":
             panel.set_ylim(bottom=0)
     if len(runs) > 1:
         panels[0][0].legend(panels[0][0].lines, list(runs), fontsize="small")
+    return figure
+
+
+def strength(ratings: Rows, against: str) -> Figure:
+    """A line for each run's kept nets, with their intervals, and a level for any other player."""
+    figure, panel = plt.subplots(figsize=(6, 4))
+    runs: dict[tuple[str, str], list[list[float]]] = {}
+    for row in ratings:
+        kept = re.fullmatch(r"(.*/)?net-(\d+)\.safetensors(@\d+)?", row["player"])
+        if not kept:
+            panel.axhline(float(row["elo"]), color="grey", linestyle=":")
+            place = panel.get_yaxis_transform()
+            panel.text(0.01, float(row["elo"]), row["player"], transform=place, va="bottom")
+            continue
+        run = Path(kept[1] or ".")
+        spent = {r["generation"]: r[against] for r in read(run / "log.csv")}
+        if kept[2] not in spent:
+            raise ValueError(f"{run / 'log.csv'} has no generation {kept[2]}")
+        point = [float(x) for x in (spent[kept[2]], row["elo"], row["low"], row["high"])]
+        runs.setdefault((str(run), kept[3] or ""), []).append(point)
+    if not runs:
+        raise ValueError("the tournament has no kept nets; train with --keep")
+    lines = []
+    for points in runs.values():
+        x, elo, low, high = zip(*sorted(points))
+        lines += panel.plot(x, elo, ".-")
+        panel.fill_between(x, low, high, color=lines[-1].get_color(), alpha=0.2)
+    panel.legend(lines, ["".join(name) for name in runs], fontsize="small")
+    panel.set(xlabel=against, xscale=SCALES[against], ylabel="Elo, with its 95% interval")
+    panel.grid(alpha=0.3)
     return figure
 
 
@@ -83,7 +116,8 @@ def heat_map(rows: Rows) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="+", type=Path, help="directories of runs, or of one sweep")
+    parser.add_argument("paths", nargs="+", type=Path, help="runs, one sweep or one tournament")
+    parser.add_argument("--against", choices=SCALES, default="seconds", help="the x axis")
     parser.add_argument("--out", default="plot.png", help="the picture (default plot.png)")
     arguments = parser.parse_args()
     plt.switch_backend("agg")
@@ -91,11 +125,16 @@ def main() -> None:
     try:
         tables = {str(path): read(path) for path in arguments.paths}
         first = next(iter(tables.values()))
-        figure = curves(tables) if "generation" in first[0] or len(tables) > 1 else heat_map(first)
+        if "player" in first[0] and len(tables) == 1:
+            figure = strength(first, arguments.against)
+        elif "generation" in first[0] or len(tables) > 1:
+            figure = curves(tables, arguments.against)
+        else:
+            figure = heat_map(first)
         figure.tight_layout()
         figure.savefig(arguments.out, dpi=90)
     except KeyError as column:
-        sys.exit(f"azero: no column {column}; give the directories of runs, or of one sweep")
+        sys.exit(f"azero: no column {column}; give runs, one sweep or one tournament")
     except (OSError, ValueError) as error:
         sys.exit(f"azero: {error}")
     print(arguments.out)
