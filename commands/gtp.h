@@ -218,7 +218,7 @@ static const char *gtp_time(Clock *c, const char *const request[4]) {
 // The position before move `number`, or after the last; its moves can be undone.
 static const char *gtp_loadsgf(Session *s, const char *path, const char *number) {
     if (!*path || (*number && !is_int(number))) return "syntax error";
-    Record record;
+    Record record = new_record();
     double komi = NAN;
     const char *fault =
         load_sgf(path, *number ? MAX(1, strtol(number, NULL, 10)) : 0, &record, &komi);
@@ -265,8 +265,9 @@ static const char *gtp_answer(Session *s, const char *const request[4], FILE *re
         s->moves = 0;
         reset_clock(&s->clock);
     }
-    if (same(command, "undo") && !s->moves) return "cannot undo";
-    if (same(command, "undo")) s->position = s->earlier[--s->moves];
+    if (!same(command, "undo")) return NULL;
+    if (!s->moves) return "cannot undo";
+    s->position = s->earlier[--s->moves];
     return NULL;
 }
 

@@ -31,7 +31,7 @@ static void make_side(Side *sides, int index, const char *name, Search search, i
     Net none = {{0}};
     Net net = playouts ? none : load_net(name);
     if (playouts) search.evaluation = BY_PLAYOUT;
-    if (playouts) search.leaves = 1; // with no net to feed, waves would only weaken it
+    if (playouts) search.leaves = 1;      // with no net to feed, waves would only weaken it
     search.moment = (int64_t)index << 30; // so that each draws different numbers
     const Side *kin = sides;
     while (kin < side && !can_share(kin->player, net, search)) kin++;

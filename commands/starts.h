@@ -41,9 +41,10 @@ static const char *place_stones(Record *record, const Bits stones[2], int colour
 
 // Whose turn the stones alone show it to be, or -1. Where some get taken, their numbers do not.
 static int turn_by_stones(const Bits stones[2]) {
-    int lead = count(stones[0]) - count(stones[1]);
     if (has_stones(start(), stones)) return 0;
-    return SGF_GAME == SGF_GO || SGF_GAME == SGF_REVERSI || lead < 0 || lead > 1 ? -1 : lead;
+    if (SGF_GAME == SGF_GO || SGF_GAME == SGF_REVERSI) return -1;
+    int more = count(stones[0]) - count(stones[1]);
+    return more == 0 || more == 1 ? more : -1;
 }
 
 // ---- SGF ---------------------------------------------------------------------------------------

@@ -84,7 +84,7 @@ static void parse(void) {
         free(exam.good);
     }
     if (same(parser, "gtp")) serve_gtp(&player, fopen(path, "r"), stderr);
-    Record record;
+    Record record = new_record();
     double komi;
     char text[2 * LONGEST_LINE] = "";
     if (same(parser, "sgf") && !load_sgf(path, 0, &record, &komi))

@@ -14,7 +14,8 @@ def flags_in(text):
 def test_every_flag_in_the_docs_exists():
     commands = ["train", "eval", "play", "analyze", "arena", "bench"]
     known = flags_in("".join(run(azero(), command, "--help").stdout for command in commands))
-    known |= flags_in((ROOT / "tools/sweep.py").read_text() + (ROOT / "test.sh").read_text())
+    for script in "tools/sweep.py", "tools/plot.py", "tools/experiment.py", "test.sh":
+        known |= flags_in((ROOT / script).read_text())
     for page in PAGES:
         assert flags_in(re.sub(r'"gtp:.*?"', "", page.read_text())) <= known, page
 

@@ -148,7 +148,8 @@ def test_the_frontiers_fit_recovers_a_known_law():
 
 @slow
 def test_the_departures_run_and_resume():
-    flags = ["--programs", azero().parent, "--out", scratch(), "--seconds=0.2", "--seeds=1"]
+    hasty = wrapped_program('[ "$1" = eval ] && set -- "$@" --rollouts 2')
+    flags = ["--programs", hasty.parent, "--out", scratch(), "--seconds=0.2", "--seeds=1"]
     first, again = (run(sys.executable, ROOT / "tools/departures.py", *flags) for _ in range(2))
     assert [trained(first), trained(again)] == [9, 0] and first.stdout == again.stdout
 
