@@ -95,7 +95,7 @@ def report(out: Path) -> None:
                 error = margin(scores) if len(scores) > 1 else None
                 panel.barh(y, statistics.mean(scores), xerr=error, color="#9ecae1")
                 panel.plot(scores, [y] * len(scores), ".", color="#08519c")
-        panel.set(title=titles[column], xlabel="mistakes, %: seeds, mean and 95% interval")
+        panel.set(title=titles[column], xlabel="mistakes, %, with 95% interval")
         panel.set_xlim(left=0)
     panels[0].set_yticks(range(len(steps)), [steps[0], *(f"+ {step}" for step in steps[1:])])
     panels[0].invert_yaxis()
