@@ -1,5 +1,5 @@
 # make [GAME=hex7] [DEVICE=cpu|gpu] [ARCH=75]     builds build/cpu/azero-GAME or build/sm_ARCH/...
-# make install [PREFIX=/usr/local] [GAMES=...]    make dist    make clean
+# make install [PREFIX=/usr/local] [GAMES=...]    make web    make dist    make clean
 # It keeps to GNU Make 3.81 and to the options that GNU, BusyBox and macOS tools have in common.
 GAME ?= connect4
 GAMES ?= connect4 tictactoe gobang9 hex7 reversi6 reversi8 go7
@@ -82,6 +82,24 @@ $(BUILD)/share/azero:
 	@data=../../data; [ $(@D)/$$data -ef data ] || data=$$PWD/data; \
 		ln -sn "$$data" $@ 2>/dev/null || [ -d $@ ] || ln -sfn "$$data" $@
 
+# ---- The page. It offers each of these games that has a net in data/.
+WEB_GAMES ?= $(foreach game,tictactoe connect4 hex7 reversi6 go9,$(if $(wildcard data/$(game).safetensors),$(game)))
+WASM_CC ?= clang
+WASM_FLAGS = --target=wasm32-wasi -O3 -msimd128 -mnontrapping-fptoint -mexec-model=reactor \
+	-D_WASI_EMULATED_MMAN -lwasi-emulated-mman -Wl,--strip-debug,--stack-first,-z,stack-size=1048576
+WEB_FILES = $(foreach game,$(WEB_GAMES),$(BUILD)/web/$(game).wasm data/$(game).safetensors $(wildcard data/$(game)-*.txt))
+
+web: $(BUILD)/azero.html
+	@echo $<
+
+$(BUILD)/web/%.wasm: $(wildcard web/*.c) tools/solve.c $(filter-out $(STAMP),$(SOURCES))
+	@mkdir -p $(@D) && echo "building $@" >&2
+	@$(WASM_CC) $(WASM_FLAGS) $(WARNINGS) -Wno-unused-function $(DEFINES) web/*.c -o $@.$$$$ && mv $@.$$$$ $@ || \
+		{ echo "the page needs a clang for WebAssembly; docs/web.md names the packages" >&2; exit 1; }
+
+$(BUILD)/azero.html: $(WEB_FILES) $(wildcard web/*)
+	@sh web/pack.sh $(WEB_FILES) >$@.$$$$ && mv $@.$$$$ $@
+
 # ---- For run.sh and the tests.
 bin:
 	@echo $(BIN)
@@ -103,10 +121,10 @@ install: $(GAMES:%=$(BIN)/azero-%) $(BUILD)/solve
 RELEASE = azero-$(VERSION)
 dist:
 	rm -rf dist/$(RELEASE) && mkdir -p dist/$(RELEASE)
-	cp -R azero.cu *.h Makefile run.sh test.sh *.md support kernels commands tests tools docs data dist/$(RELEASE)
+	cp -R azero.cu *.h Makefile run.sh test.sh *.md support kernels commands tests tools docs data web dist/$(RELEASE)
 	cd dist && rm -rf $(RELEASE)/*/__pycache__ && tar czf $(RELEASE).tar.gz $(RELEASE) && rm -rf $(RELEASE)
 
 clean:
 	rm -rf $(BUILD) dist
 
-.PHONY: all bin program games install dist clean
+.PHONY: all bin program games web install dist clean

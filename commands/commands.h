@@ -11,8 +11,6 @@
 #include "tournament.h"
 #include "train.h"
 
-#define JUDGING "--rollouts=600 --noise=0 --temperature=0"
-
 // The convolutional net costs far more for each position, and learns far more from it.
 #define CONV_DEFAULTS                                                                              \
     BY_DEVICE("--width=64 --depth=10 --games=4096 --rollouts=16 --batchsize=2048 --lr=0.004 "      \

@@ -7,6 +7,8 @@
 #include <mach-o/dyld.h>
 #define st_mtim st_mtimespec
 #define PROGRAM_PATH _dyld_get_image_name(0)
+#elif defined(__wasi__) // the page, which has no directories
+#define realpath(path, resolved) NULL
 #else
 #include <sys/auxv.h>
 #define PROGRAM_PATH ((const char *)getauxval(AT_EXECFN))

@@ -36,6 +36,25 @@ static Search search_from_flags(void) {
                     .seed = (uint64_t)settings.seed};
 }
 
+static Recipe recipe_from_flags(Rung rung) {
+    return (Recipe){.shape = shape_from_flags(),
+                    .rung = rung,
+                    .search = search_from_flags(),
+                    .habits = {settings.opening, settings.sampled, settings.explore,
+                               settings.lambda, settings.restart, settings.resign},
+                    .games = settings.games,
+                    .window = settings.window,
+                    .batch = settings.batchsize,
+                    .rate = settings.lr,
+                    .decay = settings.decay,
+                    .reuse = settings.reuse,
+                    .gate = settings.gate != 0,
+                    .generations = settings.generations,
+                    .minutes = settings.minutes};
+}
+
+#define JUDGING "--rollouts=600 --noise=0 --temperature=0"
+
 // The search of every other command. With one rollout it is the net alone.
 static Search judging_search(int rollouts, bool rollouts_given) {
     Search search = search_from_flags();

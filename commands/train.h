@@ -3,23 +3,6 @@
 #include "check.h"
 #include "run.h"
 
-static Recipe recipe_from_flags(Rung rung) {
-    return (Recipe){.shape = shape_from_flags(),
-                    .rung = rung,
-                    .search = search_from_flags(),
-                    .habits = {settings.opening, settings.sampled, settings.explore,
-                               settings.lambda, settings.restart, settings.resign},
-                    .games = settings.games,
-                    .window = settings.window,
-                    .batch = settings.batchsize,
-                    .rate = settings.lr,
-                    .decay = settings.decay,
-                    .reuse = settings.reuse,
-                    .gate = settings.gate != 0,
-                    .generations = settings.generations,
-                    .minutes = settings.minutes};
-}
-
 static void train_command(void) {
     prepare_run();
     check_game(8); // a new game's worst bugs should show here, with a board, and not on the GPU

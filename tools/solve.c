@@ -35,7 +35,9 @@ static uint64_t threats(uint64_t stones, uint64_t all) {
 
 // An entry is one word, so a thread never sees half of one: key << 10 | effort << 4 | bounds.
 // Entries come in pairs: the first keeps the costliest result, the second the newest.
-enum { TABLE_BITS = 25 };
+#ifndef TABLE_BITS
+#define TABLE_BITS 25
+#endif
 static uint64_t table[1 << TABLE_BITS];
 static _Thread_local uint64_t nodes;
 
