@@ -222,6 +222,7 @@ function drawBoard(game, p, stones, playable) {
         const name = game.look === "drop" ? `column ${p.names[cell % p.columns]}` : p.names[cell];
         board.append(
             drawStone(game, centre(game, p, cell), side, {
+                opacity: stone === p.stones[cell] ? 1 : 0.55, // or else only imagined
                 role: "img",
                 "aria-label": `${game.sides[side]}, ${name}`,
             }),

@@ -117,6 +117,7 @@ function faultIn(name, value) {
 }
 
 function readAddress() {
+    byId("message").hidden = true;
     const next = Object.fromEntries(
         Object.keys(SETTINGS).map((name) => [name, SETTINGS[name].usual]),
     );
@@ -162,7 +163,7 @@ const shelves = {};
 function shelf() {
     if (!shelves[settings.game]) {
         const net = {
-            label: "the one that is shipped",
+            label: "shipped",
             file: unpack(`${settings.game}.safetensors`),
         };
         shelves[settings.game] = { nets: [net], net, trained: null, runs: [], seenAt: "" };
@@ -180,6 +181,8 @@ let rollouts = [];
 let exact = new Map();
 let solving = "";
 let trainingGame = "";
+/** @type {Set<string>} */
+const unsaved = new Set(); // games whose newest net would take long to train again
 let [solveTimer, replyTimer, runTimer] = [0, 0, 0];
 
 const seconds = () => Number(settings.seconds) || GAMES[settings.game].seconds;
@@ -328,6 +331,7 @@ function train() {
         },
         answer(/** @type {Report} */ report) {
             run.push(report);
+            if (report.seconds > 30) unsaved.add(game);
             render();
         },
         fail(message) {
@@ -482,6 +486,12 @@ function renderStep(game, p, rollout) {
     fill("run", runTimer ? "Pause" : "Run");
     const shape = byId("tree").offsetWidth / byId("tree").offsetHeight;
     refill("tree", [rollout, shape], () => (rollout ? [drawTree(rollout, shape)] : []));
+    const leaf = rollout && rollout.choices.slice(-1)[0];
+    const drawnLeaf = leaf && document.querySelector(`[data-node="${leaf.node}"]`);
+    if (drawnLeaf && !thinker.busy) {
+        const { left, width } = byId("tree").getBoundingClientRect();
+        byId("tree").scrollLeft += drawnLeaf.getBoundingClientRect().left - left - width / 2;
+    }
     refill(
         "choices",
         [settings.game, rollout],
@@ -535,10 +545,8 @@ function renderLearning() {
     );
     fill(
         "curves",
-        drawCurve("Elo above its first self", "elo", "visits", runs, seconds()),
-        ...(examined
-            ? [drawCurve("% mistakes, no search", "mistakes", "loss", runs, seconds())]
-            : []),
+        drawCurve("Elo gained", "elo", "visits", runs, seconds()),
+        ...(examined ? [drawCurve("Net’s mistakes, %", "mistakes", "loss", runs, seconds())] : []),
         drawCurve("Policy loss", "policy_loss", "policy", runs, seconds()),
         drawCurve("Value loss", "value_loss", "value", runs, seconds()),
     );
@@ -660,7 +668,7 @@ const BUTTONS = {
     run() {
         if (runTimer) stopRunning();
         else runTimer = setInterval(stepBy, 600, 1);
-        render();
+        update(settings.step === String(STEPS) ? { step: "1" } : {});
     },
     train() {
         if (trainer.busy) trainer.rest();
@@ -672,6 +680,7 @@ const BUTTONS = {
         update({ tab: "play", moves: "" });
     },
     save() {
+        unsaved.delete(settings.game);
         const { file } = shelf().trained || shelf().net;
         const href = URL.createObjectURL(new Blob([file.bytes]));
         /** @type {HTMLElement} */ (html("a", { href, download: file.name })).click();
@@ -725,6 +734,7 @@ byId("file").addEventListener("change", (event) => {
 });
 addEventListener("hashchange", readAddress);
 addEventListener("resize", render);
+addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
 
 fill(
     "games",

@@ -141,7 +141,7 @@ function attempt(action) {
 // Between steps a message goes round, so that a newer request can overtake it. A timer would do,
 // but for being slowed down in a tab that is hidden.
 const loop = new MessageChannel();
-loop.port1.onmessage = ({ data }) =>
+loop.port1.onmessage = (/** @type {MessageEvent} */ { data }) =>
     attempt(() => {
         if (data !== request) return;
         const more = program.go_on();
@@ -150,7 +150,7 @@ loop.port1.onmessage = ({ data }) =>
         if (more) loop.port2.postMessage(request);
     });
 
-onmessage = ({ data }) =>
+self.onmessage = (/** @type {MessageEvent} */ { data }) =>
     attempt(() => {
         request = data.request;
         if (data.code) load(data.code);
