@@ -11,7 +11,7 @@ const GAMES = {
         look: "noughts",
         sides: ["X", "O"],
         colours: [RED, BLUE],
-        seconds: 3,
+        seconds: 5,
         rules: "Get three in a row.",
     },
     connect4: {
