@@ -95,7 +95,7 @@ web: $(BUILD)/azero.html
 $(BUILD)/web/%.wasm: $(wildcard web/*.c) tools/solve.c $(filter-out $(STAMP),$(SOURCES))
 	@mkdir -p $(@D) && echo "building $@" >&2
 	@$(WASM_CC) $(WASM_FLAGS) $(WARNINGS) -Wno-unused-function $(DEFINES) web/*.c -o $@.$$$$ && mv $@.$$$$ $@ || \
-		{ echo "the page needs a clang for WebAssembly; docs/web.md names the packages" >&2; exit 1; }
+		{ echo "if clang cannot build WebAssembly, docs/web.md names the packages" >&2; exit 1; }
 
 $(BUILD)/azero.html: $(WEB_FILES) $(wildcard web/*)
 	@sh web/pack.sh $(WEB_FILES) >$@.$$$$ && mv $@.$$$$ $@

@@ -24,6 +24,7 @@ from harness import (
     train,
     write_file,
 )
+from test_rules import FEINSTEIN
 
 GAMES = ["tictactoe", "connect4", "hex7", "reversi6", "go9"]
 GAMES = [game for game in GAMES if (ROOT / f"data/{game}.safetensors").exists()]
@@ -189,6 +190,9 @@ def test_exact_answers():
             moves, good = line.split(" | ")
             values = exact(f"game=tictactoe&moves={moves}")
             assert {m for m in values if values[m] == max(values.values())} == set(good.split())
+        perfect = FEINSTEIN.split()  # White wins
+        assert set(exact(f"game=reversi6&moves={' '.join(perfect[:14])}").values()) == {-1}
+        assert exact(f"game=reversi6&moves={' '.join(perfect[:15])}")[perfect[15]] == 1
 
 
 @slow

@@ -13,7 +13,7 @@ int exact_value(const Move *moves, int plies, int move);
 
 // One core learns most from a small net, few games and few rollouts.
 #define SMALL                                                                                      \
-    "--model=mlp --width=64 --depth=3 --games=128 --rollouts=16 --batchsize=256 --lr=0.008"
+    "--model=mlp --width=64 --depth=3 --games=128 --rollouts=20 --batchsize=256 --lr=0.008"
 #ifdef GAME_tictactoe // good play soon keeps to a few positions, and the exam has them all
 #define RECIPE_OF_PAGE SMALL " --depth=2 --games=64 --batchsize=128 --explore=0.2"
 #else
@@ -319,7 +319,9 @@ void EXPORTED(begin)(int count) {
     reset_flags();
     apply_settings(task->defaults, false);
     parse_flags(count - 2, words + 2, ~0);
-    job.record = read_operands(words + 1, 1);
+    job.record = new_record();
+    const char *fault = read_moves(&job.record, words[1]);
+    if (fault) die("%s", fault);
     if (task->needs_open_game && outcome(job.record.position) != OPEN) die("the game is over");
     if (task->needs_open_game) job.left = legal_moves(job.record.position);
     if (task->needs_net && !net.size) {
