@@ -115,7 +115,7 @@ def assert_not_bypassed(device, edit, *shape):
 
     cause = "bias" if edit == "biases" else "another nn.h"
     refused(program, "analyze", "--net", theirs, saying=cause)
-    refused(program, "--resume", "--out", theirs, "--generations", 3, saying=cause)
+    refused(program, "--resume", "--out", theirs, "--generations", 3, saying="another nn.h")
     refused(original, "analyze", "--net", out, saying="nn.h")
 
 
