@@ -51,7 +51,7 @@ static void games(void) {
 }
 
 static void result(void) {
-    Position p = read_operands(settings.operands, settings.operand_count).position;
+    Position p = read_start(settings.operands, settings.operand_count).position;
     Outcome end = outcome(p);
     puts(end == OPEN                       ? "open"
          : end == DRAW                     ? "draw"

@@ -143,7 +143,7 @@ static void test_long_mean(void) {
 // For each line of input (rollouts, the root's value, and for each move its logit, value and Gumbel
 // number) it prints the choice, and for each move its visits and policy.
 static void gumbel(void) {
-    Position position = read_operands(settings.operands, settings.operand_count).position;
+    Position position = read_start(settings.operands, settings.operand_count).position;
     Search search = search_from_flags();
     char *line = NULL;
     for (size_t room = 0; getline(&line, &room, stdin) > 0;) {
