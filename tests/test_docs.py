@@ -6,7 +6,7 @@ import sys
 
 from harness import ROOT, TINY, azero, copy_of_sources, needs_module, read_archive, run, slow, train
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
 def flags_in(text):
