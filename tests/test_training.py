@@ -176,11 +176,11 @@ def test_learns_connect4(device, flags):
 @slow
 @every_path
 def test_a_conv_net_learns_connect4(device):
-    recipe = "--games 128 --rollouts 16 --batchsize 256 --depth 2 --window 4 --generations 12"
+    recipe = "--games 128 --rollouts 16 --batchsize 256 --depth 2 --window 4 --generations 20"
     width = 16 if device == "cpu" else 64
-    out = train(*recipe.split(), "--model", "conv", "--width", width, device=device)
-    match = [out, untrained_net("connect4"), "--rollouts", 1, "--games", 100, "--opening", 4]
-    assert arena(azero("connect4", device), *match)["wins"] > 75
+    out = train(*recipe.split(), "--lr", 0.01, "--model", "conv", "--width", width, device=device)
+    match = ["--rollouts", 8, "--games", 100, "--opening", 4, "--proofs", 0]
+    assert arena(azero("connect4", device), out, untrained_net("connect4"), *match)["wins"] > 75
 
 
 def test_lambda_1_leaves_only_results():
