@@ -44,7 +44,7 @@ KERNEL void multiply_idly(const float *numbers, float *sink) {
 #else
     float sums[4 * STRIP];
     for (int i = 0; i < IDLE_REPEATS * 128 / 4 * 128 / STRIP; i++) {
-        multiply(sums, STRIP, false, tile + i % 2, 128, 1, tile, STRIP, 128);
+        MULTIPLY(STRIP, sums, STRIP, false, tile + i % 2, 128, 1, tile, STRIP, 128);
         __asm__ volatile("" ::"r"(sums), "r"(sink) : "memory");
     }
 #endif

@@ -24,7 +24,7 @@ static void settle_model(void) {
     if (shaped && !was_given(&settings.model)) apply_settings("--model=mlp", false);
     if (settings.model != MODEL_CONV) return;
     char *defaults = format("%s --window=%d --generations=%d", CONV_DEFAULTS,
-                            CEIL_DIV(300, MAX_PLIES), CEIL_DIV(BY_DEVICE(4000, 2000), MAX_PLIES));
+                            CEIL_DIV(300, MAX_PLIES), CEIL_DIV(BY_DEVICE(4000, 1250), MAX_PLIES));
     apply_settings(defaults, false);
     free(defaults);
 }

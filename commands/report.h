@@ -27,7 +27,7 @@ static const struct {
     {"generation", " gen", 0, 1},
     {"seconds", "seconds", 1, 1},
     {"games", "    games", 0, 1},
-    {"simulations_per_second", "M sims/s", ON_GPU ? 1 : 2, 1e6},
+    {"simulations_per_second", "M sims/s", 3, 1e6},
     {"policy_loss", "policy", 3, 1},
     {"value_loss", "value", 3, 1},
     {"policy_entropy", "entropy", 3, 1},
@@ -60,7 +60,8 @@ static void print_table_row(const Report *row) {
         if (isnan(row->figure[i]))
             printf("%*s", width, "-");
         else
-            printf("%*.*f", width, figures[i].decimals, row->figure[i] / figures[i].unit);
+            printf(i == SPEED ? "%*.*g" : "%*.*f", width, figures[i].decimals,
+                   row->figure[i] / figures[i].unit);
         fputs(i + 1 < POSITIONS ? "  " : "\n", stdout);
     }
     fflush(stdout);

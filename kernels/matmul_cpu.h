@@ -15,22 +15,29 @@ enum { VECTOR = 4, STRIP = 16 };
 #endif
 typedef float Vector __attribute__((vector_size(4 * VECTOR), aligned(4)));
 
-// sums[i][j] = (add ? sums[i][j] : 0) + the sum over k of a[i * down + k * across] * b[k * pitch +
-// j], for 4 rows, `apart` from each other in `sums`, and STRIP columns.
-DEVICE void multiply(float *sums, int apart, bool add, const float *a, int down, int across,
-                     const float *b, int pitch, int length) {
+// sums[i][j] = (add ? sums[i][j] : 0) + the sum over k of a[i down + k across] b[k pitch + j], for
+// 4 rows that lie `apart` in the sums, and so many vectors of columns. `volatile` keeps GCC from
+// loading b four times, and from moving the totals out of its registers.
+static inline __attribute__((always_inline)) void
+multiply_vectors(int vectors, float *sums, int apart, bool add, const float *a, int down,
+                 int across, const float *b, int pitch, int length) {
     Vector total[4][STRIP / VECTOR];
     for (int i = 0; i < 4; i++)
-        for (int v = 0; v < STRIP / VECTOR; v++)
-            total[i][v] = add ? ((Vector *)(sums + i * apart))[v] : (Vector){0};
+        for (int v = 0; v < vectors; v++)
+            total[i][v] = add ? ((volatile Vector *)(sums + i * apart))[v] : (Vector){0};
     for (int k = 0; k < length; k++, a += across, b += pitch)
-        for (int v = 0; v < STRIP / VECTOR; v++) {
-            Vector right = ((const volatile Vector *)b)[v]; // or GCC loads it four times
+        for (int v = 0; v < vectors; v++) {
+            Vector right = ((const volatile Vector *)b)[v];
             for (int i = 0; i < 4; i++) total[i][v] += right * a[i * down];
         }
     for (int i = 0; i < 4; i++)
-        for (int v = 0; v < STRIP / VECTOR; v++) ((Vector *)(sums + i * apart))[v] = total[i][v];
+        for (int v = 0; v < vectors; v++) ((volatile Vector *)(sums + i * apart))[v] = total[i][v];
 }
+
+// A whole strip, or half of one if no more `columns` are wanted.
+#define MULTIPLY(columns, ...)                                                                     \
+    ((columns) > STRIP / 2 ? multiply_vectors(STRIP / VECTOR, __VA_ARGS__)                         \
+                           : multiply_vectors(STRIP / VECTOR / 2, __VA_ARGS__))
 
 enum { SQUARE = 64, TALLEST = 8 * SQUARE };
 typedef float Square[SQUARE][SQUARE];
@@ -59,6 +66,8 @@ DEVICE void read_square(Square to, Matrix m, int i, int j) {
             int row = m.taps > 1 ? neighbour(i + r, tap) : i + r;
             if (n == SQUARE) // a constant length needs no loop
                 read_run(to[r], &m, row, column, SQUARE);
+            else if (n == SQUARE / 2)
+                read_run(to[r] + done, &m, row, column, SQUARE / 2);
             else
                 read_run(to[r] + done, &m, row, column, n);
         }
@@ -106,9 +115,11 @@ KERNEL void multiply_squares(Product p, int height, int length) {
                 bool add = k > split * length;
                 int n = MIN(SQUARE, end - k);
                 if (p.a.transposed)
-                    multiply(corner, SQUARE, add, **a + i % SQUARE, 1, SQUARE, **b + j, SQUARE, n);
+                    MULTIPLY(columns - j, corner, SQUARE, add, **a + i % SQUARE, 1, SQUARE, **b + j,
+                             SQUARE, n);
                 else
-                    multiply(corner, SQUARE, add, (*a)[i % SQUARE], SQUARE, 1, **b + j, SQUARE, n);
+                    MULTIPLY(columns - j, corner, SQUARE, add, (*a)[i % SQUARE], SQUARE, 1, **b + j,
+                             SQUARE, n);
             }
         }
     }
