@@ -11,8 +11,9 @@
 //     training    the network learns to predict those policies, and how the games went
 //     the loop    play a move, train, repeat; now and then, meet an earlier network
 //
-// games.h has the rules, and nn.h the network and a paragraph on kernels. commands/ drives this
-// file through `think` and `advance`. docs/tour.md follows one position through all of it.
+// Read the heads of games.h and nn.h first. Then the short way through this file is `advance` at
+// its foot, choose_child, descend, evaluate, back_up, conclude, finish_turn and loss_of. Proofs,
+// Gumbel search and all that is "fused" can wait. docs/tour.md follows one position along that way.
 //
 // A *ply* is one player's move. A *policy* gives each move a probability, and the network's own is
 // the *prior*. A *rollout*, or simulation, is one descent of a tree and one evaluation by the
@@ -20,10 +21,13 @@
 // loss to 1 for a win, of the player to move.
 //
 // UNROLLED(i, n), PARTLY_UNROLLED(i, n) and ROLLED(i, n) are all for (int i = 0; i < n; i++), with
-// a hint for a GPU's compiler.
+// a hint for a GPU's compiler. Random numbers are a pure function of a seed, a purpose, an owner
+// and a moment, so threads share no state and a seed always gives the same run.
 #include "games.h"
 #include "nn.h"
-#include "kernels/ladder.h" // nn.h again, fast
+// nn.h again, fast. A Rung says how much of that a net uses; `repack` tells it that the weights
+// have changed; and fused_forward and fused_backward do just what nn.h's forward and backward do.
+#include "kernels/ladder.h"
 
 // One player's value, as another sees it.
 HOST_DEVICE float seen_by(int viewer, int owner, float value) {
@@ -51,7 +55,7 @@ typedef struct {
     alignas(8) float value; // the mean of all the evaluations at or below this node
     uint16_t visits, prior; // the prior is that of `move`
     uint16_t sibling;
-    uint8_t mover, pending; // who moves here, and the rollouts that are still on their way
+    uint8_t mover, pending; // who moves here; and rollouts that have passed, but not backed up
     Proof proof;
     Move move; // that leads here
     uint16_t parent, child;
@@ -59,8 +63,8 @@ typedef struct {
     uint16_t next_prior; // and its prior; or 0 if there is none
 } Node;
 
-// The priors of a node's unvisited moves, with 0 for all other moves, in chunks that a GPU can load
-// at once.
+// The priors of a node's unvisited moves, with 0 for all other moves, in chunks of 16 bytes: a GPU
+// loads those as quickly as one number.
 enum { CHUNK = 8, CHUNKS = CEIL_DIV(MOVES, CHUNK) };
 typedef struct {
     alignas(16) uint16_t prior[CHUNK];
@@ -72,7 +76,8 @@ typedef struct {
     int choice;        // the move that the search would play
 } Root;
 
-// What is settled about one of the root's moves before the search begins.
+// What is settled about one of the root's moves before the search begins. Default self-play needs
+// none of it.
 typedef struct {
     float log_noise, gumbel; // random numbers, for add_noise and gumbel_move
     Proof proof;             // from looking ahead, for the player at the root
@@ -84,7 +89,7 @@ typedef struct {
     Node *nodes;          // (rollouts)
     Chunk *unvisited;     // (rollouts, CHUNKS)
     Foresight *foresight; // (MOVES), or NULL if the search needs none
-    Node *near;           // only in fused_search: the first `near_count` nodes, `stride` apart
+    Node *near;           // can wait until fused_search: everywhere else near_count is 0
     int near_count, stride;
 } Tree;
 
@@ -139,9 +144,9 @@ HOST_DEVICE void add_child(Tree tree, int n, int fresh, int move, int prior, int
 
 // A position's proof, as that of the move which leads to it.
 HOST_DEVICE Proof one_ply_earlier(Proof proof, int mover_before, int mover_after) {
-    if (mover_before != mover_after && proof.result != OPEN)
-        proof.result = WIN + LOSS - proof.result;
-    proof.plies += proof.plies < 255;
+    bool decisive = proof.result == WIN || proof.result == LOSS;
+    if (decisive && mover_before != mover_after) proof.result = proof.result == WIN ? LOSS : WIN;
+    proof.plies = MIN(proof.plies + 1, 255);
     return proof;
 }
 
@@ -170,7 +175,7 @@ HOST_DEVICE Proof prove(Tree tree, Node node) {
 // there is time to *look ahead*: to try every move, without the network.
 HOST_DEVICE int count_wins_at_once(Position p) {
     int wins = 0;
-    for (Bits left = legal_moves(p); any(left); left = without(left, only(last(left)))) {
+    for (Bits left = legal_moves(p); any(left); left = all_but_last(left)) {
         Position next = play(p, last(left));
         wins += outcome(next) == (mover(next) == mover(p) ? WIN : LOSS);
     }
@@ -182,12 +187,12 @@ HOST_DEVICE Proof look_one_ply(Position p) {
     return result == OPEN && count_wins_at_once(p) ? (Proof){WIN, 1} : (Proof){(uint8_t)result, 0};
 }
 
-// It stops at the first move that is not lost, which is nearly always the first.
+// It stops at the first move that is still open, which is nearly always the first.
 HOST_DEVICE Proof look_two_plies(Position p) {
     Proof best = look_one_ply(p);
     if (best.result != OPEN) return best;
     best = NO_MOVE;
-    for (Bits left = legal_moves(p); any(left); left = without(left, only(last(left)))) {
+    for (Bits left = legal_moves(p); any(left); left = all_but_last(left)) {
         Position next = play(p, last(left));
         best = better(best, one_ply_earlier(look_one_ply(next), mover(p), mover(next)));
         if (best.result == OPEN) break;
@@ -203,15 +208,15 @@ typedef enum { BY_NET, BY_PLAYOUT, BY_NOTHING } Evaluation; // the last is for t
 typedef struct {
     int rollouts;
     float seconds;          // if above 0, it stops then, or at `rollouts`, whichever is sooner
-    int leaves;             // the most that a tree sends to the network at once
-    Method method;          // for conclude
-    float cpuct;            // for choose_child,
-    bool unvisited_lose;    // as is this
-    float noise, dirichlet; // for add_noise
-    float temperature;      // for draw_move and gumbel_move
+    int leaves;             // the most that one tree sends to the network at once
+    Method method;          // how it comes to its conclusion
+    float cpuct;            // how much it explores
+    bool unvisited_lose;    // whether a move counts as a loss until it has been tried
+    float noise, dirichlet; // how much of the root's prior is noise, and its shape
+    float temperature;      // how much chance there is in the move that is played
     bool proofs, look_ahead;
     Evaluation evaluation;
-    bool global_pools; // for fused_search
+    bool global_pools; // fused_search keeps no nodes `near`; for timing
     uint64_t seed;
     int64_t moment; // searches at different moments draw different random numbers
 } Search;
@@ -220,10 +225,13 @@ typedef struct {
 //
 //     q(a) + cpuct p(a) sqrt(N) / (1 + n(a))
 //
-// where q is the move's value so far, p its prior, n its visits and N the node's. An unvisited move
-// is taken to be worth what the node itself is, so only the likeliest of those can be the highest.
+// where q is the move's value so far to the player who makes it, p its prior, n its visits and N
+// the node's. The first term exploits what is known. The second, `curiosity`, explores what is
+// likely but little tried. An unvisited move is taken to be worth what the node itself is (in the
+// paper, a loss), so only the likeliest of those can be the highest.
+//
 // Rollouts that are still pending count as visits, and a child that has no value yet as a loss.
-// That *virtual loss* sends a batch of rollouts to different leaves.
+// That *virtual loss* sends rollouts which descend together to different leaves.
 HOST_DEVICE float unvisited_value(Search search, Node node) {
     return search.unvisited_lose ? 0 : node.value;
 }
@@ -236,17 +244,18 @@ HOST_DEVICE float curiosity(Search search, int node_visits, int prior, int visit
     return search.cpuct * sqrtf((float)node_visits) * fraction(prior) / (float)(1 + visits);
 }
 
-// Returns 0 for the node's next move, or if there is no move at all.
+// Returns the child to go on to, or 0 if it is the turn of the node's next_move.
 HOST_DEVICE int choose_child(Tree tree, Search search, Node node) {
     int visits = node.visits + node.pending;
     float best = unvisited_value(search, node) + curiosity(search, visits, node.next_prior, 0);
-    if (!node.next_prior) best = -2;
+    if (!node.next_prior) best = -2; // below every child
     int choice = 0;
     for (int c = node.child; c;) {
         Node child = *node_at(tree, c);
         float score = move_value(node, child) +
                       curiosity(search, visits, child.prior, child.visits + child.pending);
-        if (child.proof.result == (child.mover == node.mover ? LOSS : WIN)) score = -1;
+        bool loses = child.proof.result == (child.mover == node.mover ? LOSS : WIN);
+        if (loses) score = -1; // taken only when every move loses
         if (score > best) choice = c;
         best = MAX(best, score);
         c = child.sibling;
@@ -254,39 +263,39 @@ HOST_DEVICE int choose_child(Tree tree, Search search, Node node) {
     return choice;
 }
 
-// Walks down from the root until it makes a new node, or can go no further: at a proof, at the end
-// of the game, or at a node that still waits for its priors. Returns that *leaf*, and leaves its
-// position in *p. The first move is `forced`, unless that is -1.
-HOST_DEVICE int descend(Tree tree, Search search, int rollout, int forced, Position *p) {
+// Walks down from the root to a *leaf*: as a rule a new node, but perhaps a proven one, the end of
+// the game, or one that still waits for its priors and is then evaluated twice. Returns the leaf,
+// with its position in *p. Gumbel search dictates the `first_move`; otherwise that is -1.
+HOST_DEVICE int descend(Tree tree, Search search, int rollout, int first_move, Position *p) {
     *p = tree.root->position;
     if (rollout == 0) *node_at(tree, 0) = (Node){.mover = (uint8_t)mover(*p)};
-    for (int n = 0;; forced = -1) {
+    for (int n = 0;;) {
         Node node = *node_at(tree, n);
         node_at(tree, n)->pending = node.pending + 1;
-        if (n && node.proof.result != OPEN) return n;
-        int c = forced < 0 ? choose_child(tree, search, node) : child_by_move(tree, n, forced);
-        if (!c && !node.next_prior) return n;
-        int move = c ? node_at(tree, c)->move : forced < 0 ? node.next_move : forced;
-        *p = play(*p, move);
-        if (!c) {
-            int prior = forced < 0 ? node.next_prior : *unvisited_prior(tree, n, move);
-            add_child(tree, n, rollout, move, prior, mover(*p));
-            node_at(tree, rollout)->pending = 1;
-            return rollout;
+        bool has_moves = node.child || node.next_prior;
+        if (!has_moves || (n > 0 && node.proof.result != OPEN)) return n;
+        int child = choose_child(tree, search, node);
+        if (n == 0 && first_move >= 0) {
+            child = child_by_move(tree, 0, first_move);
+            node.next_move = first_move;
+            node.next_prior = *unvisited_prior(tree, 0, first_move);
         }
-        n = c;
+        *p = play(*p, child ? node_at(tree, child)->move : node.next_move);
+        if (!child) add_child(tree, n, rollout, node.next_move, node.next_prior, mover(*p));
+        n = child ? child : rollout;
     }
 }
 
-// What the network said of one position. In fused_search that is a row of a Tile.
+// What the network said of one position: a raw score, or *logit*, for each move and for the value.
 typedef struct {
-    const float *plain; // (OUTPUTS), or NULL
-    Tile tile;
+    const float *plain; // (OUTPUTS)
+    Tile tile;          // or, only in fused_search, a row of this
     int row;
 } Outputs;
 
 HOST_DEVICE float output(Outputs o, int i) {
-    return o.tile.rows ? (float)*tile_at(o.tile, i, o.row) : o.plain[MIN(i, OUTPUTS - 1)];
+    if (o.tile.rows) return (float)*tile_at(o.tile, i, o.row);
+    return o.plain[MIN(i, OUTPUTS - 1)]; // the last chunk of moves may overhang
 }
 
 HOST_DEVICE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
@@ -296,7 +305,7 @@ HOST_DEVICE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
 HOST_DEVICE void read_logits(Outputs o, Bits legal, int c, float logits[CHUNK]) {
     UNROLLED(i, CHUNK) {
         float logit = output(o, c * CHUNK + i);
-        logits[i] = byte_of(legal, c) >> i & 1 ? logit : ILLEGAL;
+        logits[i] = has_in_byte(legal, c, i) ? logit : ILLEGAL;
     }
 }
 
@@ -317,7 +326,7 @@ HOST_DEVICE float log_sum_exp(Outputs o, Bits legal) {
     return top + logf(sum);
 }
 
-// A legal move's prior is never 0, and a NaN does no harm.
+// A legal move's prior is never 0. A NaN fails the comparison, and so does no harm.
 HOST_DEVICE int stored_prior(float p) { return p < 1 ? MAX(1, (int)(p * ONE + 0.5F)) : ONE; }
 
 // Gives node n its priors. Returns false if the logits are not numbers.
@@ -330,7 +339,7 @@ HOST_DEVICE bool expand(Tree tree, int n, Bits legal, Outputs o) {
         read_logits(o, legal, c, logits);
         UNROLLED(i, CHUNK) {
             int prior = stored_prior(expf(logits[i] - normaliser));
-            chunk.prior[i] = byte_of(legal, c) >> i & 1 ? prior : 0;
+            chunk.prior[i] = has_in_byte(legal, c, i) ? prior : 0;
             propose(&node, c * CHUNK + i, chunk.prior[i]);
         }
         tree.unvisited[n * CHUNKS + c] = chunk;
@@ -339,15 +348,18 @@ HOST_DEVICE bool expand(Tree tree, int n, Bits legal, Outputs o) {
     return is_finite(normaliser);
 }
 
-// The root's priors become (1 - noise) p + noise share. The shares are even or, as in the paper, a
-// draw from a Dirichlet distribution: a Gamma number for each legal move, divided by their sum.
+// Noise keeps a move that the network has written off within reach: the root's priors become
+// (1 - noise) p + noise share. The shares are even or, as in the paper, come from a Dirichlet
+// distribution: a Gamma number for each legal move, divided by their sum. A small `dirichlet`, its
+// alpha, gives most of the noise to a few moves.
 HOST_DEVICE void add_noise(Tree tree, Search search, Bits legal) {
     float top = ILLEGAL;
-    float sum = search.dirichlet > 0 ? 0 : (float)count(legal);
-    for (int a = 0; a < MOVES && search.dirichlet > 0; a++)
-        if (has(legal, a)) top = MAX(top, tree.foresight[a].log_noise);
-    for (int a = 0; a < MOVES && search.dirichlet > 0; a++)
-        if (has(legal, a)) sum += expf(tree.foresight[a].log_noise - top);
+    float sum = (float)count(legal);
+    if (search.dirichlet > 0) {
+        sum = 0;
+        ROLLED(a, MOVES) top = has(legal, a) ? MAX(top, tree.foresight[a].log_noise) : top;
+        ROLLED(a, MOVES) sum += has(legal, a) ? expf(tree.foresight[a].log_noise - top) : 0;
+    }
     ROLLED(c, CHUNKS) {
         Chunk chunk = tree.unvisited[c];
         UNROLLED(i, CHUNK) {
@@ -364,7 +376,7 @@ HOST_DEVICE void add_noise(Tree tree, Search search, Bits legal) {
 
 HOST_DEVICE int random_move(Bits moves, Random *random) {
     for (int skip = random_below(random, count(moves)); skip > 0; skip--)
-        moves = without(moves, only(last(moves)));
+        moves = all_but_last(moves);
     return last(moves);
 }
 
@@ -382,12 +394,13 @@ HOST_DEVICE float playout(Position p, Random *random) {
 HOST_DEVICE float evaluate(Tree tree, Search search, int n, Position p, Outputs o, Random *random) {
     Node *leaf = node_at(tree, n);
     Proof proof = leaf->proof;
-    if (n && proof.result == OPEN) {
-        proof = search.look_ahead ? look_one_ply(p) : (Proof){(uint8_t)outcome(p), 0};
-        if (search.look_ahead && leaf->parent == 0) proof = look_two_plies(p);
+    if (n > 0 && proof.result == OPEN) {
+        proof = !search.look_ahead  ? (Proof){(uint8_t)outcome(p), 0}
+                : leaf->parent == 0 ? look_two_plies(p) // as `foresee` does for the unvisited moves
+                                    : look_one_ply(p);
         if (search.proofs) leaf->proof = proof;
     }
-    if (n && proof.result != OPEN) return value_of(proof.result);
+    if (n > 0 && proof.result != OPEN) return value_of(proof.result);
     Bits legal = legal_moves(p);
     bool sound = expand(tree, n, legal, o) && is_finite(output(o, VALUE_OUTPUT));
     float value =
@@ -400,14 +413,14 @@ HOST_DEVICE float evaluate(Tree tree, Search search, int n, Position p, Outputs 
 // Adds the leaf's value to the mean of each node above it. A proven child may prove its parent.
 HOST_DEVICE void back_up(Tree tree, int n, float value) {
     int owner = node_at(tree, n)->mover;
-    for (bool proven_below = false;; n = node_at(tree, n)->parent) {
+    for (bool proven = false;; n = node_at(tree, n)->parent) {
         Node node = *node_at(tree, n);
-        if (proven_below) node.proof = prove(tree, node);
-        proven_below = node.proof.result != OPEN;
+        if (proven) node.proof = prove(tree, node); // its child was
+        proven = node.proof.result != OPEN;
         node.pending--;
         node.visits++;
         node.value += (seen_by(node.mover, owner, value) - node.value) / (float)node.visits;
-        if (proven_below) node.value = value_of(node.proof.result);
+        if (proven) node.value = value_of(node.proof.result);
         *node_at(tree, n) = node;
         if (n == 0) return;
     }
@@ -448,13 +461,13 @@ HOST_DEVICE void survey(Tree tree, Search search, Survey *s) {
         if (s->proof[a].result != OPEN) s->q[a] = value_of(s->proof[a].result);
 }
 
-// Strikes out every move that is proven worse than another. When all lose at once, it still blocks
-// what it can.
+// Moves rank by their proofs. Of those that lose at once, one that leaves fewer threats is better.
 HOST_DEVICE int standing(Tree tree, Search search, const Survey *s, int a) {
     return merit(s->proof[a]) * MOVES -
            (search.look_ahead && s->proof[a].result == LOSS ? tree.foresight[a].threats : 0);
 }
 
+// Takes away the prior of every move that is proven worse than another.
 HOST_DEVICE void strike_out(Tree tree, Search search, Survey *s) {
     int best = INT32_MIN;
     PARTLY_UNROLLED(a, MOVES)
@@ -479,8 +492,10 @@ HOST_DEVICE void regularise(float pi[MOVES], const Survey *s, float trust) {
     ROLLED(round, 12) {
         float gap = sqrtf(low * high);
         float sum = 0;
-        PARTLY_UNROLLED(a, MOVES) sum += pi[a] = trust * s->p[a] / (MAX(best - s->q[a], 0) + gap);
-        *(sum > 1 ? &low : &high) = gap;
+        PARTLY_UNROLLED(a, MOVES) pi[a] = trust * s->p[a] / (MAX(best - s->q[a], 0) + gap);
+        PARTLY_UNROLLED(a, MOVES) sum += pi[a];
+        if (sum > 1) low = gap;
+        if (sum <= 1) high = gap;
     }
 }
 
@@ -491,7 +506,7 @@ HOST_DEVICE void regularise(float pi[MOVES], const Survey *s, float trust) {
 HOST_DEVICE void gumbel_logits(float logits[MOVES], Survey *s, float first_value) {
     float visits = 0;
     float most = 0;
-    float mass = 1e-30F;
+    float mass = 1e-30F; // never 0
     float mean = 0;
     for (int a = 0; a < MOVES; a++) {
         visits += s->n[a];
@@ -511,8 +526,8 @@ HOST_DEVICE void gumbel_logits(float logits[MOVES], Survey *s, float first_value
         logits[a] = s->p[a] > 0 ? logf(s->p[a]) + scale * (s->q[a] - high) : ILLEGAL;
 }
 
-// The best of the moves that have just so many visits. Adding Gumbel numbers to logits and taking
-// the highest is a way to draw from their softmax.
+// The best of the moves that have just so many visits. Adding random numbers of Gumbel's
+// distribution to logits, and taking the highest, picks a move by their softmax.
 HOST_DEVICE int gumbel_best(Tree tree, const Survey *s, const float logits[MOVES], float visits) {
     int best = -1;
     for (int a = 0; a < MOVES; a++)
@@ -528,23 +543,24 @@ HOST_DEVICE int gumbel_best(Tree tree, const Survey *s, const float logits[MOVES
 HOST_DEVICE int gumbel_move(Tree tree, Search search, int rollout) {
     int left = MIN(16, count(legal_moves(tree.root->position)));
     if (rollout == 0 || left == 1) return -1;
-    int rounds = highest_one(2 * left - 1);
-    int visits = 0;
-    for (rollout--;; left = MAX(2, left / 2)) {
-        int each = MAX(1, (search.rollouts - 1) / (rounds * left));
-        if (rollout < each * left) break;
-        rollout -= each * left;
+    int parts = highest_one(left - 1) + 1; // log2, rounded up
+    int done = rollout - 1; // in this part; the first rollout went to the root itself
+    int visits = 0;         // that each move left had when this part began
+    for (;; left = MAX(2, left / 2)) {
+        int each = MAX(1, (search.rollouts - 1) / (parts * left));
+        if (done < each * left) break;
+        done -= each * left;
         visits += each;
     }
     Survey s;
     float logits[MOVES];
     survey(tree, search, &s);
     gumbel_logits(logits, &s, tree.root->first_value);
-    return gumbel_best(tree, &s, logits, (float)(visits + rollout / left));
+    return gumbel_best(tree, &s, logits, (float)(visits + done / left));
 }
 
 // The *improved policy* is the regularised one, Gumbel's, or as in the paper, the share of the
-// visits (with a trace of the prior, which breaks ties). The value is that of playing by it.
+// visits (with 1% of the prior, to break ties). The value is that of playing by it.
 HOST_DEVICE void conclude(Tree tree, Search search, Sample *sample) {
     Survey s;
     float pi[MOVES];
@@ -584,8 +600,7 @@ HOST_DEVICE void conclude(Tree tree, Search search, Sample *sample) {
 
 // ==== Searching =================================================================================
 // A network is fast only on many positions at once. So many trees are searched side by side, in
-// *waves*: each tree descends to a leaf or a few, the network evaluates them all, and each backs
-// up.
+// *waves*: each tree descends to a leaf or a few, the network judges them all, and each backs up.
 
 typedef struct {
     int count, nodes_each;
@@ -604,35 +619,39 @@ typedef struct {
     Search search;
     Net net;
     Forest forest;
-    Pass pass;
+    Activations activations;
     Sample *samples; // (forest.count), for `think`
 } Player;
 
 // A leaf is chosen without what the others in its wave will find, so a wave stays small beside the
 // tree so far.
+static int largest_wave(Search search, int done) { return MIN(search.leaves, 1 + done / 16); }
+
 static int wave_size(Search search, int done) {
-    return MIN(MIN(search.leaves, 1 + done / 16), search.rollouts - done);
+    return MIN(largest_wave(search, done), search.rollouts - done);
 }
 
-// For that many positions at once. Without a network, pass an empty one.
+// For that many positions at once. A player of playouts has an empty net.
 static Player new_player(Net net, Search search, int count) {
-    const char *flags = "--games or --rollouts";
+    const char *to_lower = "--games or --rollouts"; // if memory runs out
     size_t nodes = (size_t)count * search.rollouts;
-    size_t leaves = (size_t)count * MIN(search.leaves, 1 + search.rollouts / 16);
+    size_t leaves = (size_t)count * largest_wave(search, search.rollouts);
     bool host = count == 1;
     Forest f = {count, search.rollouts, host};
-    f.nodes = (Node *)allocate(nodes * sizeof(Node), host, flags);
-    f.unvisited = (Chunk *)allocate(nodes * CHUNKS * sizeof(Chunk), host, flags);
-    f.roots = (Root *)allocate(count * sizeof(Root), host, flags);
+    f.nodes = (Node *)allocate(nodes * sizeof(Node), host, to_lower);
+    f.unvisited = (Chunk *)allocate(nodes * CHUNKS * sizeof(Chunk), host, to_lower);
+    f.roots = (Root *)allocate(count * sizeof(Root), host, to_lower);
     if (search.look_ahead || search.dirichlet > 0 || search.method == GUMBEL)
-        f.foresight = (Foresight *)allocate((size_t)count * MOVES * sizeof(Foresight), host, flags);
-    f.leaves = (int *)allocate(leaves * sizeof(int), host, flags);
-    f.positions = (Position *)allocate(leaves * sizeof(Position), host, flags);
-    f.outputs = (float *)allocate(leaves * OUTPUTS * sizeof(float), host, flags);
-    f.overflow = (int *)allocate(sizeof(int), host, flags);
+        f.foresight =
+            (Foresight *)allocate((size_t)count * MOVES * sizeof(Foresight), host, to_lower);
+    f.leaves = (int *)allocate(leaves * sizeof(int), host, to_lower);
+    f.positions = (Position *)allocate(leaves * sizeof(Position), host, to_lower);
+    f.outputs = (float *)allocate(leaves * OUTPUTS * sizeof(float), host, to_lower);
+    f.overflow = (int *)allocate(sizeof(int), host, to_lower);
     Player player = {search, net, f};
-    if (net.size) player.pass = new_pass(&net, (int)MIN(leaves, best_batch(&net)), flags);
-    player.samples = ALLOCATE(Sample, count, flags);
+    if (net.size)
+        player.activations = new_activations(&net, (int)MIN(leaves, best_batch(&net)), to_lower);
+    player.samples = ALLOCATE(Sample, count, to_lower);
     return player;
 }
 
@@ -664,8 +683,8 @@ HOST_DEVICE void descend_tree(Forest f, Search search, int g, int done, int size
     Tree tree = tree_of(f, g);
     for (int i = 0; i < size; i++) {
         Position p;
-        int forced = search.method == GUMBEL ? gumbel_move(tree, search, done + i) : -1;
-        f.leaves[g * size + i] = descend(tree, search, done + i, forced, &p);
+        int first_move = search.method == GUMBEL ? gumbel_move(tree, search, done + i) : -1;
+        f.leaves[g * size + i] = descend(tree, search, done + i, first_move, &p);
         f.positions[g * size + i] = p;
     }
 }
@@ -697,13 +716,14 @@ KERNEL void conclude_all(int n, Forest f, Search search, Sample *samples) {
     EACH(g, n) conclude(tree_of(f, g), search, samples + g);
 }
 
-// The network's outputs for n positions, as many at a time as the pass has room for.
-static void predict(const Net *net, Pass pass, const Position *positions, int n, float *outputs) {
-    for (int first = 0; first < n; first += pass.positions) {
-        pass.positions = MIN(pass.positions, n - first);
-        (net->fused ? fused_forward : forward)(net, positions + first, &pass);
-        copy(outputs + (size_t)first * OUTPUTS, pass.outputs,
-             sizeof(float) * pass.positions * OUTPUTS);
+// The network's outputs for n positions, as many at a time as there is room for.
+static void predict(const Net *net, Activations activations, const Position *positions, int n,
+                    float *outputs) {
+    for (int first = 0; first < n; first += activations.positions) {
+        activations.positions = MIN(activations.positions, n - first);
+        (net->fused ? fused_forward : forward)(net, positions + first, &activations);
+        copy(outputs + (size_t)first * OUTPUTS, activations.outputs,
+             sizeof(float) * activations.positions * OUTPUTS);
     }
 }
 
@@ -722,7 +742,8 @@ static void send_wave(const Player *p, int n, int done, int size) {
 
 static void finish_wave(const Player *p, int n, int done, int size) {
     Forest f = p->forest;
-    if (p->search.evaluation == BY_NET) predict(&p->net, p->pass, f.positions, n * size, f.outputs);
+    if (p->search.evaluation == BY_NET)
+        predict(&p->net, p->activations, f.positions, n * size, f.outputs);
     if (f.on_host)
         back_up_tree(f, p->search, 0, done, size);
     else
@@ -732,12 +753,13 @@ static void finish_wave(const Player *p, int n, int done, int size) {
 static void search_in_waves(const Player *p, int n, Sample *samples) {
     double deadline = p->search.seconds > 0 ? now() + p->search.seconds : INFINITY;
     begin_search(p, n);
-    for (int done = 0, size; done < p->search.rollouts && (!done || now() < deadline);
-         done += size) {
-        size = wave_size(p->search, done);
+    int done = 0;
+    do {
+        int size = wave_size(p->search, done);
         send_wave(p, n, done, size);
         finish_wave(p, n, done, size);
-    }
+        done += size;
+    } while (done < p->search.rollouts && now() < deadline);
     LAUNCH_EACH(conclude_all, n, p->forest, p->search, samples);
 }
 
@@ -745,8 +767,7 @@ static void search_in_waves(const Player *p, int n, Sample *samples) {
 // A GPU's threads come in *blocks*, and each block has a little *shared memory*: very fast, but
 // gone when the kernel ends. Here one kernel does a whole search, so the trees can live there,
 // beside the block's Tile (see kernels/mlp.h). A thread owns a tree and a row of the tile, and the
-// block takes all its rows through the network together. Nodes that do not fit, the newest, stay
-// outside.
+// block takes all its rows through the network together. The oldest nodes are the `near` ones.
 
 DEVICE Tree near_tree(Forest f, Tile tile, Shape shape, int near_count, int row) {
     Tree tree = tree_of(f, blockIdx.x * tile.rows + row);
@@ -761,7 +782,7 @@ TILED_KERNEL void fused_search(int n, Forest f, Search search, Fused net, int ne
     Tile tile = new_tile(net.shape, TILE_ROWS);
     int first = blockIdx.x * tile.rows;
     int used = MIN(tile.rows, n - first);
-    search.look_ahead = false; // as is_fused has seen to, but now the compiler knows
+    search.look_ahead = false; // these two change nothing, but let the compiler drop unused code
     search.evaluation = search.evaluation == BY_NET ? BY_NET : BY_NOTHING;
     for (int rollout = 0; rollout < search.rollouts; rollout++) {
         MY_ROWS(row, tile, used) {
@@ -816,8 +837,8 @@ static bool overflowed(const Player *p) {
 // `samples`. Returns false if the network overflowed; the moves are legal even then.
 static bool think(Player *p, const Position *positions, int n, int *moves, Sample *samples) {
     Root *roots = NEW(Root, MIN(n, p->forest.count));
-    for (int first = 0, some; first < n; first += some, p->search.moment++) {
-        some = MIN(p->forest.count, n - first);
+    for (int first = 0; first < n; first += p->forest.count, p->search.moment++) {
+        int some = MIN(p->forest.count, n - first);
         for (int g = 0; g < some; g++) roots[g].position = positions[first + g];
         copy(p->forest.roots, roots, some * sizeof(Root));
         search_roots(p, some, p->samples);
@@ -831,14 +852,15 @@ static bool think(Player *p, const Position *positions, int n, int *moves, Sampl
 }
 
 // ==== Self-play =================================================================================
-// Many games go on side by side. A *turn* is one move in every game.
+// Many games go on side by side. A *turn* is one move in every game. Each search leaves a Sample in
+// the *replay window*, which holds the latest turns for training.
 
 typedef struct {
-    int opening, sampled; // plies: for choose_move,
-    float explore;        // as is this
-    float lambda;         // for update_targets
-    float restart;        // for new_game
-    float resign;         // for finish_turn
+    int opening, sampled; // the plies for which moves are often random, and picked by the policy
+    float explore;        // the chance of a random move after the opening
+    float lambda;         // how far value targets follow the game rather than the search
+    float restart;        // the share of games that do not begin at the start
+    float resign;         // a value this near to 0 or 1 decides a game
 } Habits;
 
 typedef struct {
@@ -848,12 +870,12 @@ typedef struct {
 
 typedef struct {
     int games, plies, first_player_wins; // of finished games
-    float entropy;                       // of the improved policy, summed over moves
+    float entropy; // how spread out the improved policy was, summed over moves
 } Tally;
 
 typedef struct {
     int count;
-    int turns;      // how many the *replay window* remembers
+    int turns;      // that the window holds
     Game *games;    // (count)
     Tally *tallies; // (count), for the reports
     Sample *window; // (turns, count), a ring
@@ -863,36 +885,38 @@ HOST_DEVICE Sample *sample_at(SelfPlay sp, int64_t turn, int g) {
     return &sp.window[turn % sp.turns * sp.count + g];
 }
 
-// Draws a move with a chance in proportion to pi(a) ^ (1 / temperature): 1 follows the policy, and
+HOST_DEVICE float tempered(const Sample *sample, int a, int best, float temperature) {
+    if (!sample->policy[a]) return 0;
+    return powf((float)sample->policy[a] / sample->policy[best], 1 / temperature);
+}
+
+// Picks a move with a chance in proportion to pi(a) ^ (1 / temperature): 1 follows the policy, and
 // the lower it is, the likelier the `best`.
-HOST_DEVICE int draw_move(const Sample *sample, int best, float temperature, Random *random) {
+HOST_DEVICE int pick_move(const Sample *sample, int best, float temperature, Random *random) {
+    if (temperature == 0) return best;
     float sum = 0;
-    float point = random_unit(random);
-    for (int pass = 0; pass < 2 && temperature > 0; pass++) {
-        point = pass ? point * sum : point;
-        for (int a = 0; a < MOVES; a++) {
-            if (!sample->policy[a]) continue;
-            float weight = powf((float)sample->policy[a] / sample->policy[best], 1 / temperature);
-            sum += weight;
-            if (pass && (point -= weight) < 0) return a;
-        }
+    for (int a = 0; a < MOVES; a++) sum += tempered(sample, a, best, temperature);
+    float point = random_unit(random) * sum;
+    for (int a = 0; a < MOVES; a++) {
+        point -= tempered(sample, a, best, temperature);
+        if (point < 0) return a;
     }
     return best;
 }
 
-// Three ways to move: at random, often in the opening and rarely later, so that the network meets
-// positions that good play avoids; then drawn from the policy; and at last the search's choice.
-// Gumbel search has drawn its choice already.
+// Three ways to move: at random, 3 times in 10 in the opening and rarely later, so that the network
+// meets positions that good play avoids; then picked by the policy; and at last the search's
+// choice. In Gumbel search that choice has chance in it already.
 HOST_DEVICE int choose_move(const Sample *sample, int choice, Search search, Habits h,
                             Random *random) {
     int ply = sample->position.ply;
     if (random_unit(random) < (ply < h.opening ? 0.3F : h.explore))
         return random_move(PLAYOUT_MOVES(sample->position), random);
-    bool drawn = ply < h.sampled && search.method != GUMBEL;
-    return drawn ? draw_move(sample, choice, search.temperature, random) : choice;
+    bool picked = ply < h.sampled && search.method != GUMBEL;
+    return picked ? pick_move(sample, choice, search.temperature, random) : choice;
 }
 
-// The value target is TD(lambda) (Sutton 1988), a blend of the search's value and what came next:
+// The value target blends the search's value with what came next, as in TD(lambda) (Sutton 1988):
 //
 //     target(t) = (1 - lambda) value(t) + lambda target(t + 1), as the mover at t sees it
 //
@@ -903,8 +927,8 @@ HOST_DEVICE void update_targets(SelfPlay sp, int g, int64_t turn, int count, flo
     for (int back = 0; back < count; back++) {
         Sample *sample = sample_at(sp, turn - back, g);
         int viewer = mover(sample->position);
-        next = sample->target =
-            (1 - lambda) * sample->value + lambda * seen_by(viewer, owner, next);
+        sample->target = (1 - lambda) * sample->value + lambda * seen_by(viewer, owner, next);
+        next = sample->target;
         owner = viewer;
     }
 }
@@ -932,20 +956,21 @@ HOST_DEVICE void finish_turn(SelfPlay sp, int g, int choice, Search search, Habi
     Position next = play(game.position, move);
     Outcome result = outcome(next);
 
-    // A game that is as good as over has little left to teach. It goes on for a few moves, so that
-    // the network also learns how to finish, and finds out when it was wrong.
+    // A game that is as good as over has little left to teach. It goes on for about three moves, so
+    // that the network also learns how to finish, and finds out when it was wrong.
     bool decided = MIN(sample->value, 1 - sample->value) < h.resign;
     bool resigned = result == OPEN && decided && random_unit(&random) < 0.3F;
     if (resigned)
         result = seen_by(mover(next), mover(game.position), sample->value) > 0.5F ? WIN : LOSS;
 
     // News travels back only along the search's own choices: what follows an experiment says little
-    // about the position before it. But at lambda 1, as in the paper, the result is all that
-    // counts.
-    bool follows = move == choice || h.lambda == 1;
-    if (h.lambda == 1) sample->target = NO_TARGET;
-    if (result != OPEN && follows && (!resigned || h.lambda == 1))
-        update_targets(sp, g, turn, 1, value_of(result), mover(next), h.lambda);
+    // about the position before it, and a resignation says nothing new. But at lambda 1, as in the
+    // paper, a target is the game's result whatever led to it, and until then there is none.
+    bool result_alone = h.lambda == 1;
+    bool follows = move == choice || result_alone;
+    bool has_result = result != OPEN && (result_alone || (follows && !resigned));
+    if (result_alone) sample->target = NO_TARGET;
+    if (has_result) update_targets(sp, g, turn, 1, value_of(result), mover(next), h.lambda);
     if (sample->target != NO_TARGET)
         update_targets(sp, g, turn - 1, game.streak, sample->target, mover(game.position),
                        h.lambda);
@@ -960,7 +985,7 @@ HOST_DEVICE void finish_turn(SelfPlay sp, int g, int choice, Search search, Habi
     if (result == OPEN) return;
     tally->games++;
     tally->plies += next.ply;
-    tally->first_player_wins += result == (mover(next) ? LOSS : WIN);
+    tally->first_player_wins += seen_by(0, mover(next), value_of(result)) == 1;
 }
 
 KERNEL void plant_roots(int n, SelfPlay sp, Root *roots) {
@@ -1013,7 +1038,8 @@ typedef struct {
     float policy, value;
 } Loss;
 
-// Both losses are cross-entropies, against the sample seen through a symmetry:
+// Both losses are cross-entropies, which are least when the network says just what the sample does.
+// The sample is seen through one of the board's symmetries, which makes more samples for nothing.
 //
 //     policy loss = -sum of pi(a) log p(a)            d / d logit(a) = p(a) - pi(a)
 //     value loss  = -z log v - (1 - z) log(1 - v)     d / d logit    = v - z
@@ -1046,16 +1072,16 @@ typedef struct {
 } Replay;
 
 // Which sample the batch has in place i, and through which symmetry.
-HOST_DEVICE const Sample *draw_sample(Replay replay, int i, int *symmetry) {
+HOST_DEVICE const Sample *pick_sample(Replay replay, int i, int *symmetry) {
     Random random = random_for(replay.seed, FOR_BATCHES, i, replay.update);
     *symmetry = random_below(&random, SYMMETRIES);
     return &replay.samples[random_below(&random, replay.count)];
 }
 
-KERNEL void draw_batch(int n, Replay replay, Position *positions) {
+KERNEL void pick_batch(int n, Replay replay, Position *positions) {
     EACH(i, n) {
         int symmetry;
-        const Sample *sample = draw_sample(replay, i, &symmetry);
+        const Sample *sample = pick_sample(replay, i, &symmetry);
         positions[i] = map_position(sample->position, symmetry);
     }
 }
@@ -1064,7 +1090,7 @@ KERNEL void find_losses(int n, Replay replay, const Position *positions, const f
                         float *d_outputs, Loss *losses) {
     EACH(i, n) {
         int symmetry;
-        const Sample *sample = draw_sample(replay, i, &symmetry);
+        const Sample *sample = pick_sample(replay, i, &symmetry);
         Loss loss = loss_of((Outputs){outputs + (size_t)i * OUTPUTS}, legal_moves(positions[i]),
                             sample, symmetry, d_outputs + (size_t)i * OUTPUTS);
         losses[i].policy += loss.policy;
@@ -1075,22 +1101,22 @@ KERNEL void find_losses(int n, Replay replay, const Position *positions, const f
 typedef struct {
     Position *positions; // (batch)
     Loss *losses;        // (batch), summed since the last report
-    Pass a, d;
+    Activations a, d;
     Optimiser optimiser;
 } Trainer;
 
 static Trainer new_trainer(const Net *net, int batch) {
-    const char *flags = "--batchsize, --width or --depth";
-    return (Trainer){ALLOCATE(Position, batch, flags), ALLOCATE(Loss, batch, flags),
-                     new_training_pass(net, batch, flags), new_pass(net, batch, flags),
-                     new_optimiser(net)};
+    const char *to_lower = "--batchsize, --width or --depth";
+    return (Trainer){ALLOCATE(Position, batch, to_lower), ALLOCATE(Loss, batch, to_lower),
+                     new_training_activations(net, batch, to_lower),
+                     new_activations(net, batch, to_lower), new_optimiser(net)};
 }
 
 // One *update* of the weights.
 static void train_on_batch(const Net *net, const Trainer *t, Replay replay, float rate,
                            float decay) {
     int batch = t->a.positions;
-    LAUNCH_EACH(draw_batch, batch, replay, t->positions);
+    LAUNCH_EACH(pick_batch, batch, replay, t->positions);
     (net->fused ? fused_forward : forward)(net, t->positions, &t->a);
     LAUNCH_EACH(find_losses, batch, replay, t->positions, t->a.outputs, t->d.outputs, t->losses);
     (net->fused ? fused_backward : backward)(net, &t->a, &t->d, t->optimiser.gradients);
@@ -1103,14 +1129,14 @@ static void train_on_batch(const Net *net, const Trainer *t, Replay replay, floa
 
 typedef struct {
     Shape shape;
-    Rung rung;
+    Rung rung; // from kernels/ladder.h
     Search search;
     Habits habits;
     int games, window; // side by side; and the generations that the replay window holds
     int batch;
     float rate, decay;
     float reuse; // how often the average sample is trained on
-    bool gate;   // for challenge
+    bool gate;   // whether self-play is by the champion rather than the newest net
     int generations;
     float minutes; // if above 0, the length of the run in place of `generations`
 } Recipe;
@@ -1118,8 +1144,8 @@ typedef struct {
 typedef struct {
     Recipe recipe;
     Net net;
-    Net champion; // the last net to win a match clearly: the yardstick for Elo
-    Player player, referee;
+    Net champion;           // the last net to win a match clearly: the yardstick for progress
+    Player player, referee; // the searches of self-play, and of both sides in a match
     SelfPlay self_play;
     Trainer trainer;
     int64_t turn, updates;
@@ -1133,8 +1159,8 @@ static Run new_run(Recipe r) {
     run.player = new_player(r.gate ? run.champion : run.net, r.search, r.games);
     run.self_play = new_self_play(r.games, r.window * MAX_PLIES);
     run.trainer = new_trainer(&run.net, r.batch);
-    // A match has an eighth of the games, up to 1,024, and a sixteenth of the rollouts: it is
-    // cheap.
+    // A match must be cheap: a pair of games for every 16 of self-play, up to 512 pairs, and a
+    // sixteenth of the rollouts. That often leaves the nets alone, with no search at all.
     Search brief = r.search;
     brief.rollouts = CEIL_DIV(brief.rollouts, 16);
     brief.noise = brief.temperature = 0;
@@ -1173,7 +1199,7 @@ static double match(Run *run, int64_t number) {
         Random random = random_for(run->recipe.search.seed, FOR_OPENINGS, g / 2, number);
         boards[g] = random_opening(MIN(4, EXTENT / 4), &random, NULL);
     }
-    for (int side = 0, idle = 0; idle < 2; side = 1 - side) {
+    for (int side = 0, idle = 0; idle < 2; side = 1 - side) { // until neither has a move to make
         int n = 0;
         for (int g = 0; g < games; g++) {
             if (outcome(boards[g]) != OPEN || mover(boards[g]) != (g + side) % 2) continue;
@@ -1195,7 +1221,7 @@ static double match(Run *run, int64_t number) {
     return points / games;
 }
 
-// *Elo* is 400 log10 of the odds of scoring. One imagined draw keeps a whitewash finite.
+// *Elo* is 400 log10 of the odds of scoring. One imagined tie keeps a whitewash finite.
 static double elo_of(double share, int games) {
     return 400 * log10((share * games + 0.5) / ((1 - share) * games + 0.5));
 }
@@ -1221,8 +1247,7 @@ static bool advance(Run *run) {
     int samples = (int)MIN(run->turn, run->self_play.turns) * r.games;
     for (run->owed += r.reuse * (double)r.games; run->owed >= r.batch; run->owed -= r.batch) {
         Replay replay = {run->self_play.window, samples, r.search.seed, ++run->updates};
-        float rate = learning_rate(run);
-        LAUNCH_TOGETHER(train_on_batch(&run->net, &run->trainer, replay, rate, r.decay));
+        train_on_batch(&run->net, &run->trainer, replay, learning_rate(run), r.decay);
     }
     wait_for_device();
     run->seconds = now() - run->origin;

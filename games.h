@@ -89,7 +89,7 @@ typedef uint16_t Move; // how a move is stored
 //
 //     sets        nothing()   only(i)   range(first, end)   with(b, i)
 //     of two      either(a, b) is a | b      both(a, b) is a & b      without(a, b) is a & ~b
-//     questions   any(b)   has(b, i)   count(b)   last(b), the highest   byte_of(b, i), 8 bits
+//     questions   any(b)   has(b, i)   count(b)   last(b), the highest   all_but_last(b)
 
 enum { CELLS = ROWS * COLUMNS, WORDS = CEIL_DIV(MAX(CELLS, (int)MOVES), 64) };
 #include "support/bits.h"
@@ -163,7 +163,7 @@ HOST_DEVICE int map_cell(int cell, int s) {
 
 HOST_DEVICE Bits map_cells(Bits b, int s) {
     Bits mapped = nothing();
-    for (; any(b); b = without(b, only(last(b)))) mapped = with(mapped, map_cell(last(b), s));
+    for (; any(b); b = all_but_last(b)) mapped = with(mapped, map_cell(last(b), s));
     return mapped;
 }
 

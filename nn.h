@@ -4,30 +4,34 @@
 //     x[l] = x[l - 1] + W[l] relu(x[l - 1])       the hidden layers, l = 1 to depth
 //     x[l] = W[l] relu(x[l - 1])                  the last layer, l = depth + 1
 //
-// There are no biases; instead one input is always 1. In the MLP a position is one vector, and the
-// last layer gives the outputs: a raw score, or *logit*, for each move, and one for the value. The
-// convolutional net is the same formula with a vector for each cell of the board, where a layer
-// reads the cell's neighbours too. A small *head* then turns its last layer into the outputs.
+// Each hidden layer adds to x rather than replacing it, which makes the net *residual*. There are
+// no biases; instead one input is always 1. In the *MLP*, or multilayer perceptron, a position is
+// one vector, and the last layer gives the outputs: a raw score, or *logit*, for each move, and one
+// for the value. The convolutional net is the same formula with a vector for each cell of the
+// board, where a layer reads the cell's neighbours too. A small *head* then turns its last layer
+// into outputs.
 //
 //     matrices               one product does nearly all of the arithmetic
-//     the net                a table of its tensors, and their first values
+//     the net                a table of its tensors, and their first weights
 //     forward and backward   from positions to outputs, and from the loss back to the weights
 //     the optimiser          AdamW and Muon
 //
 // Edit any of it. kernels/ does the same sums faster, but is used only where it still agrees with
 // this file.
 //
-// All the CUDA that is needed: the CPU, or *host*, LAUNCHes a KERNEL on the *device*, where many
-// threads run it at once. EACH(i, n) is a loop from 0 to n whose rounds those threads share out.
-// Kernels reach only the memory that ALLOCATE gives, and call only HOST_DEVICE or DEVICE functions.
-// Without a GPU the device is the CPU itself, and its threads are the cores.
+// All the CUDA that is needed: the CPU, or *host*, launches a KERNEL on the *device*, where many
+// threads run it at once. LAUNCH_EACH(kernel, n, ...) calls kernel(n, ...), and in there EACH(i, n)
+// is a loop from 0 to n whose rounds the threads share out. Launches run in order, but the host
+// does not wait for them. Kernels reach only memory from ALLOCATE, which the host reaches with
+// `copy`. Read HOST_DEVICE and DEVICE as `static`: they mark what kernels may call. Without a GPU
+// the device is the CPU itself, and its threads are the cores.
 #pragma once
 #include "games.h"
 #include "support/random.h"
 
 // ==== Matrices ==================================================================================
 
-// ReLU, and its derivative. A NaN passes through, so that an overflow shows in the outputs.
+// The relu above, and its derivative at the same x. A NaN survives, so that an overflow shows.
 HOST_DEVICE float activate(float x) { return x < 0 ? 0 : x; }
 HOST_DEVICE float slope(float x) { return x > 0 ? 1 : 0; }
 
@@ -36,24 +40,36 @@ HOST_DEVICE float slope(float x) { return x > 0 ? 1 : 0; }
 typedef struct {
     float *values;
     int rows, columns;
-    int taps;       // 1, or 9 to read a row as its cell's 3 x 3 neighbourhood, laid end to end
+    int taps;       // 1, or 9: read a cell's row as those of its 3 x 3 neighbours, end to end
     bool activated; // read activate(x) for each x
     bool transposed;
-    bool interim; // only products use it, and as it is, so a fast one may store it in its own way
+    bool interim; // a hint for kernels/: nothing but products will ever read these numbers
 } Matrix;
 
 HOST_DEVICE Matrix matrix(float *values, int rows, int columns) {
     return (Matrix){values, rows, columns, 1};
 }
 
-HOST_DEVICE Matrix around(Matrix m, int taps) { return m.taps = taps, m; }
-HOST_DEVICE Matrix activated(Matrix m) { return m.activated = true, m; }
-HOST_DEVICE Matrix transposed(Matrix m) { return m.transposed = !m.transposed, m; }
+HOST_DEVICE Matrix around(Matrix m, int taps) {
+    m.taps = taps;
+    return m;
+}
+
+HOST_DEVICE Matrix activated(Matrix m) {
+    m.activated = true;
+    return m;
+}
+
+HOST_DEVICE Matrix transposed(Matrix m) {
+    m.transposed = !m.transposed;
+    return m;
+}
 
 HOST_DEVICE int rows_of(Matrix m) { return m.transposed ? m.columns * m.taps : m.rows; }
 HOST_DEVICE int columns_of(Matrix m) { return rows_of(transposed(m)); }
 
-// The row of a cell's neighbour, or -1 off the board. Tap 0 is north-west, and 4 the cell itself.
+// The matrix row of a cell's neighbour, or -1 off the board. Tap 0 is north-west, and 4 the cell
+// itself.
 HOST_DEVICE int neighbour(int row, int tap) {
     int dx = tap % 3 - 1;
     int dy = tap / 3 - 1;
@@ -86,10 +102,12 @@ typedef struct {
     Matrix plus;           // likewise
 } Product;
 
-static Product product(Matrix out, Matrix a, Matrix b) { return (Product){out, a, b, 1, 1, 1}; }
+static Product product(Matrix out, Matrix a, Matrix b) {
+    return (Product){.out = out, .a = a, .b = b, .copies = 1, .scale = 1, .plus_scale = 1};
+}
 
-HOST_DEVICE Matrix nth(Matrix m, int copy) {
-    m.values += (size_t)copy * m.rows * m.columns;
+HOST_DEVICE Matrix nth(Matrix m, int n) {
+    m.values += (size_t)n * m.rows * m.columns;
     return m;
 }
 
@@ -102,12 +120,12 @@ HOST_DEVICE float finished(const Product *p, size_t at, float sum) {
 // A thread works out one number: a row of a times a column of b.
 KERNEL void multiply_plainly(int n, Product p) {
     EACH(at, n) {
-        int copy = at / (p.out.rows * p.out.columns);
+        int which = at / (p.out.rows * p.out.columns);
         int i = at / p.out.columns % p.out.rows;
         int j = at % p.out.columns;
         float sum = 0;
         for (int k = 0; k < columns_of(p.a); k++)
-            sum += entry(nth(p.a, copy), i, k) * entry(nth(p.b, copy), k, j);
+            sum += entry(nth(p.a, which), i, k) * entry(nth(p.b, which), k, j);
         p.out.values[at] = finished(&p, at, sum);
     }
 }
@@ -128,7 +146,8 @@ typedef struct {
 } Shape;
 
 // A position takes this many rows. Its inputs are dealt out to them a *plane* at a time: say, my
-// stones and then yours. Any inputs left over go to every row, and so does the constant 1.
+// stones and then yours. Any inputs left over go to every row, and so does the constant 1. So
+// Connect 4's 84 inputs make 42 rows of 3 for the convolutional net, and one row of 85 for the MLP.
 HOST_DEVICE int cells_of(Shape s) { return s.conv ? (int)CELLS : 1; }
 HOST_DEVICE int planes_of(Shape s) { return INPUTS / cells_of(s) + INPUTS % cells_of(s) + 1; }
 
@@ -162,6 +181,7 @@ static int size_of(Tensor t) { return t.copies * t.outputs * t.taps * t.inputs; 
 
 static void declare(Net *net, Tensor t) {
     assert(net->tensor_count < LENGTH(net->tensors));
+    assert(!t.muon || t.outputs <= t.taps * t.inputs); // or its scratch space is too small
     t.offset = net->size;
     net->tensors[net->tensor_count++] = t;
     net->size += size_of(t);
@@ -173,7 +193,8 @@ static Net describe_net(Shape s) {
     Net net = {s};
     int taps = s.conv ? 9 : 1;
     int last = s.conv ? s.width : (int)OUTPUTS;
-    float muon = s.conv ? 3 : 6; // an orthogonal matrix has far smaller entries than Adam's moves
+    float muon = s.conv ? 3 : 6; // found by trial: Muon's direction is far shorter than Adam's
+    // name, first, copies, outputs, taps, inputs, gain, muon
     declare(&net, (Tensor){"layer", 0, 1, s.width, taps, planes_of(s), 4});
     declare(&net, (Tensor){"layer", 1, s.depth, s.width, taps, s.width, 0.5F / s.depth, muon});
     declare(&net, (Tensor){"layer", s.depth + 1, 1, last, 1, s.width, s.conv ? 0.1F : 0.01F});
@@ -192,31 +213,23 @@ static Net new_net(Shape shape, Matmul *matmul) {
 // The matrix NAME.number, within the weights or within any array laid out like them.
 static Matrix find(const Net *net, float *array, const char *name, int number) {
     const Tensor *t = net->tensors;
-    while (!same(t->name, name) || number >= t->first + t->copies) t++;
+    for (; !same(t->name, name) || number < t->first || number >= t->first + t->copies; t++)
+        if (t + 1 == net->tensors + net->tensor_count) die("nn.h declares no %s.%d", name, number);
     return nth(matrix(array + t->offset, t->outputs, t->taps * t->inputs), number - t->first);
 }
 
-// The arithmetic of one forward pass: each weight is a product and a sum, in a layer for each cell.
-static double flop_of(const Net *net) {
-    double flop = 0;
-    for (const Tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++)
-        flop += 2.0 * size_of(*t) * (same(t->name, "layer") ? cells_of(net->shape) : 1);
-    return flop;
-}
-
-KERNEL void draw_weights(int n, float *weights, float variance, Random random) {
+KERNEL void random_weights(int n, float *weights, float variance, Random random) {
     EACH(i, n) {
         Random mine = skip_ahead(random, i);
         weights[i] = sqrtf(3 * variance) * (2 * random_unit(&mine) - 1);
     }
 }
 
-// Gives the net its first weights. Checks use a `least_gain`, so that no tensor is too small to
-// see.
+// Gives the net its first weights. `least_gain` is 0, except in the checks of kernels/.
 static void randomise(const Net *net, uint64_t seed, float least_gain) {
     for (int i = 0; i < net->tensor_count; i++) {
         Tensor t = net->tensors[i];
-        LAUNCH_EACH(draw_weights, size_of(t), net->weights + t.offset,
+        LAUNCH_EACH(random_weights, size_of(t), net->weights + t.offset,
                     MAX(t.gain, least_gain) / (t.taps * t.inputs),
                     random_for(seed, FOR_WEIGHTS, i, 0));
     }
@@ -224,7 +237,7 @@ static void randomise(const Net *net, uint64_t seed, float least_gain) {
 
 // ==== Forward and backward ======================================================================
 
-// What a batch becomes on its way through the net. A second Pass, always called `d`, holds the
+// What a batch becomes on its way through the net. A second one, always called `d`, holds the
 // derivative of the loss by each of these numbers.
 typedef struct {
     int positions;
@@ -232,30 +245,36 @@ typedef struct {
     float *x[MAX_DEPTH + 2]; // (positions, cells, width); but an MLP's last is its outputs
     float *means, *summary;  // (positions, width) and (positions, SUMMARY), in the head
     float *outputs;          // (positions, OUTPUTS)
-    float *turned;           // room for one layer's weights
+    float *reversed;         // room for one layer's weights
     struct Saved *saved;     // what a fused net keeps in place of `inputs` and `x`
-} Pass;
+} Activations;
 
-static Pass new_pass(const Net *net, int positions, const char *flags) {
+static float *new_floats(size_t count, const char *to_lower) {
+    if (count > INT32_MAX) die("a layer is too large; lower %s", to_lower);
+    return ALLOCATE(float, count, to_lower);
+}
+
+// `to_lower` names the flags to blame if memory runs out.
+static Activations new_activations(const Net *net, int positions, const char *to_lower) {
     Shape s = net->shape;
     size_t rows = net->fused ? 0 : (size_t)positions * cells_of(s);
-    if (rows * MAX(s.width, planes_of(s)) > INT32_MAX) die("a layer is too large; lower %s", flags);
-    Pass a = {positions, ALLOCATE(float, rows *planes_of(s), flags)};
-    a.outputs = ALLOCATE(float, (size_t)positions *OUTPUTS, flags);
+    size_t pooled = s.conv ? positions : 0;
+    Activations a = {positions, new_floats(rows * planes_of(s), to_lower)};
+    a.outputs = new_floats((size_t)positions * OUTPUTS, to_lower);
     for (int l = 0; l <= s.depth + 1; l++)
-        a.x[l] = l > s.depth && !s.conv ? a.outputs : ALLOCATE(float, rows *s.width, flags);
-    a.means = ALLOCATE(float, (size_t)positions *s.width *s.conv, flags);
-    a.summary = ALLOCATE(float, (size_t)positions *SUMMARY *s.conv, flags);
-    a.turned = ALLOCATE(float, net->fused ? 0 : 9 * s.width * MAX(s.width, (int)OUTPUTS), flags);
+        a.x[l] = l > s.depth && !s.conv ? a.outputs : new_floats(rows * s.width, to_lower);
+    a.means = new_floats(pooled * s.width, to_lower);
+    a.summary = new_floats(pooled * SUMMARY, to_lower);
+    a.reversed = new_floats(net->fused ? 0 : s.width * MAX(9 * s.width, (int)OUTPUTS), to_lower);
     return a;
 }
 
 // What layer l writes, and what it reads. The last layer looks at no neighbours.
-static Matrix written_by(Shape s, const Pass *a, int l) {
+static Matrix written_by(Shape s, const Activations *a, int l) {
     return matrix(a->x[l], a->positions * cells_of(s), l > s.depth && !s.conv ? OUTPUTS : s.width);
 }
 
-static Matrix read_by(Shape s, const Pass *a, int l) {
+static Matrix read_by(Shape s, const Activations *a, int l) {
     Matrix inputs = matrix(a->inputs, a->positions * cells_of(s), planes_of(s));
     Matrix read = l == 0 ? inputs : activated(written_by(s, a, l - 1));
     return around(read, s.conv && l <= s.depth ? 9 : 1);
@@ -275,7 +294,7 @@ KERNEL void encode(int n, Shape s, const Position *positions, float *inputs) {
 //     outputs = feature 0 + H[1] relu(H[0] means)        means = the mean of relu(x) over the cells
 enum { CELL_MOVES = MIN((int)CELLS, (int)MOVES) };
 
-// A thread owns one feature of one position.
+// A thread owns one feature of one position. The threads of a position also share out its outputs.
 KERNEL void pool(int n, int width, const float *x, float *means, float *outputs) {
     EACH(i, n) {
         const float *cells = x + (size_t)(i / width) * CELLS * width;
@@ -297,7 +316,7 @@ KERNEL void pool_backward(int n, int width, const float *x, float *d_x, const fl
     }
 }
 
-static void head_forward(const Net *net, const Pass *a) {
+static void head_forward(const Net *net, const Activations *a) {
     Matrix means = matrix(a->means, a->positions, net->shape.width);
     Matrix summary = matrix(a->summary, a->positions, SUMMARY);
     net->matmul(product(summary, means, transposed(find(net, net->weights, "head", 0))));
@@ -307,7 +326,8 @@ static void head_forward(const Net *net, const Pass *a) {
     net->matmul(p);
 }
 
-static void head_backward(const Net *net, const Pass *a, const Pass *d, float *gradients) {
+static void head_backward(const Net *net, const Activations *a, const Activations *d,
+                          float *gradients) {
     int n = a->positions;
     Matrix d_outputs = matrix(d->outputs, n, OUTPUTS);
     Matrix d_summary = matrix(d->summary, n, SUMMARY);
@@ -323,7 +343,7 @@ static void head_backward(const Net *net, const Pass *a, const Pass *d, float *g
 }
 
 // From positions to a->outputs. Each position is a row, so W x is written x W^T.
-static void forward(const Net *net, const Position *positions, const Pass *a) {
+static void forward(const Net *net, const Position *positions, const Activations *a) {
     Shape s = net->shape;
     LAUNCH_EACH(encode, a->positions * cells_of(s) * planes_of(s), s, positions, a->inputs);
     for (int l = 0; l <= s.depth + 1; l++) {
@@ -338,13 +358,13 @@ static void forward(const Net *net, const Position *positions, const Pass *a) {
 }
 
 // A cell that read its northern neighbour sends its gradient north, where it arrives from the
-// south. So going backwards the taps are reversed: (outputs, taps, inputs) -> (taps, outputs,
-// inputs).
-KERNEL void turn_round(int n, float *turned, const float *w, int taps, int inputs) {
+// south. So going backwards the taps are reversed: (outputs, taps, inputs) becomes (taps, outputs,
+// inputs). For the MLP's single tap this is a plain copy.
+KERNEL void reverse_taps(int n, float *reversed, const float *w, int taps, int inputs) {
     EACH(i, n) {
         int outputs = n / taps / inputs;
         int tap = taps - 1 - i / inputs / outputs;
-        turned[i] = w[(i / inputs % outputs * taps + tap) * inputs + i % inputs];
+        reversed[i] = w[(i / inputs % outputs * taps + tap) * inputs + i % inputs];
     }
 }
 
@@ -352,8 +372,8 @@ KERNEL void turn_round(int n, float *turned, const float *w, int taps, int input
 //
 //     d W[l] = d x[l]^T relu(x[l - 1])        d x[l - 1] = (d x[l] W[l]) slope(x[l - 1]) + d x[l]
 //
-// where the last term is for the hidden layers, which passed x on.
-static void backward(const Net *net, const Pass *a, const Pass *d, float *gradients) {
+// where the last term is for the hidden layers, which hand x on.
+static void backward(const Net *net, const Activations *a, const Activations *d, float *gradients) {
     Shape s = net->shape;
     if (s.conv) {
         head_backward(net, a, d, gradients);
@@ -366,9 +386,9 @@ static void backward(const Net *net, const Pass *a, const Pass *d, float *gradie
         net->matmul(product(find(net, gradients, "layer", l), transposed(d_x), read));
         if (l == 0) break;
         Matrix w = find(net, net->weights, "layer", l);
-        LAUNCH_EACH(turn_round, w.rows * w.columns, d->turned, w.values, read.taps, s.width);
+        LAUNCH_EACH(reverse_taps, w.rows * w.columns, d->reversed, w.values, read.taps, s.width);
         Product p = product(written_by(s, d, l - 1), around(d_x, read.taps),
-                            matrix(d->turned, read.taps * w.rows, s.width));
+                            matrix(d->reversed, read.taps * w.rows, s.width));
         p.slope_at = a->x[l - 1];
         if (l <= s.depth) p.plus = d_x;
         net->matmul(p);
@@ -392,7 +412,8 @@ static Optimiser new_optimiser(const Net *net) {
 }
 
 // AdamW (Loshchilov and Hutter 2019): the running mean of a weight's gradient, over the root of its
-// mean square. Both means start at 0, which `updates`, counted from 1, corrects for.
+// mean square. They forget at the usual rates, 0.9 and 0.99. Both start at 0, which `updates`,
+// counted from 1, corrects for.
 KERNEL void adam_direction(int n, Optimiser o, int offset, float batch, float updates) {
     float unbias_momentum = 1 / (1 - powf(0.9F, updates));
     float unbias_variance = 1 / (1 - powf(0.99F, updates));
@@ -405,7 +426,8 @@ KERNEL void adam_direction(int n, Optimiser o, int offset, float batch, float up
     }
 }
 
-// Muon (Jordan et al. 2024): momentum, replaced by the nearest orthogonal matrix, so that rare
+// ---- Muon. It can wait for a second reading; with `muon` at 0 a tensor uses Adam ----------------
+// Muon (Jordan et al. 2024) is momentum, replaced by the nearest orthogonal matrix, so that rare
 // directions are learnt as fast as common ones. Its first two kernels need sums. For those, the
 // WARP threads (32 on a GPU) of a *warp* share a row, and warp_sum adds up their parts.
 KERNEL void muon_momentum(int n, Optimiser o, int offset, int columns, float batch) {
@@ -458,11 +480,13 @@ static float *muon_direction(const Net *net, Optimiser o, Tensor t, float batch)
     return x.values;
 }
 
+// ---- Either way --------------------------------------------------------------------------------
+
 KERNEL void move_weights(int n, float *weights, const float *direction, float rate, float decay) {
     EACH(i, n) weights[i] -= rate * (direction[i] + decay * weights[i]);
 }
 
-// One update, from o.gradients. They are sums over the batch: means would vanish in 16 bits.
+// One update, from o.gradients. They are sums: a batch's means would vanish in a GPU's 16 bits.
 static void optimise(const Net *net, Optimiser o, int batch, int64_t updates, float rate,
                      float decay) {
     for (int i = 0; i < net->tensor_count; i++) {

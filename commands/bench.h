@@ -44,7 +44,7 @@ KERNEL void multiply_idly(const float *numbers, float *sink) {
 #else
     float sums[4 * STRIP];
     for (int i = 0; i < IDLE_REPEATS * 128 / 4 * 128 / STRIP; i++) {
-        MULTIPLY(STRIP, sums, STRIP, false, tile + i % 2, 128, 1, tile, STRIP, 128);
+        multiply(STRIP, sums, STRIP, false, tile + i % 2, 128, 1, tile, STRIP, 128);
         __asm__ volatile("" ::"r"(sums), "r"(sink) : "memory");
     }
 #endif
@@ -53,7 +53,7 @@ KERNEL void multiply_idly(const float *numbers, float *sink) {
 static double measure_ceiling(void) {
     double seconds = 0;
     float *numbers = ALLOCATE(float, 128 * 128 + 256, "--games");
-    LAUNCH_EACH(draw_weights, 128 * 128, numbers, 0.01F, random_for(1, FOR_HOST, 0, 0));
+    LAUNCH_EACH(random_weights, 128 * 128, numbers, 0.01F, random_for(1, FOR_HOST, 0, 0));
     TIME(seconds,
          LAUNCH(multiply_idly, device.processors, 256, IDLE_BYTES, numbers, numbers + 128 * 128));
     return 2.0 * 128 * 128 * 128 * IDLE_REPEATS * device.processors / seconds;
@@ -110,7 +110,7 @@ static double time_training(const Net *net, SelfPlay early, int batch) {
     Trainer trainer = new_trainer(net, batch);
     Replay replay = {early.window, EARLY_TURNS * early.count, (uint64_t)settings.seed, 0};
     double seconds = 0;
-    TIME(seconds, LAUNCH_TOGETHER(replay.update++; train_on_batch(net, &trainer, replay, 0, 0)));
+    TIME(seconds, (replay.update++, train_on_batch(net, &trainer, replay, 0, 0)));
     release(mark);
     return batch / seconds;
 }
@@ -118,10 +118,10 @@ static double time_training(const Net *net, SelfPlay early, int batch) {
 static double time_forward(const Net *net, SelfPlay early) {
     const Held *mark = device.held;
     int n = (int)MIN((size_t)early.count, best_batch(net));
-    Pass pass = new_pass(net, n, "--games");
+    Activations pass = new_activations(net, n, "--games");
     Position *positions = ALLOCATE(Position, n, "--games");
     Replay replay = {early.window, EARLY_TURNS * early.count, (uint64_t)settings.seed, 0};
-    LAUNCH_EACH(draw_batch, n, replay, positions);
+    LAUNCH_EACH(pick_batch, n, replay, positions);
     double seconds = 0;
     TIME(seconds, (net->fused ? fused_forward : forward)(net, positions, &pass));
     release(mark);

@@ -10,8 +10,7 @@ static uint64_t perft(Position p, int depth) {
     Bits moves = legal_moves(p);
     if (depth == 1) return count(moves);
     uint64_t total = 0;
-    for (; any(moves); moves = without(moves, only(last(moves))))
-        total += perft(play(p, last(moves)), depth - 1);
+    for (; any(moves); moves = all_but_last(moves)) total += perft(play(p, last(moves)), depth - 1);
     return total;
 }
 

@@ -141,7 +141,7 @@ static const char *gtp_final_status_list(Position p, const char *status, FILE *r
     for (Bits left = either(p.me, p.you); same(status, "alive") && any(left);) {
         Bits group = flood(only(last(left)), has(p.me, last(left)) ? p.me : p.you);
         left = without(left, group);
-        for (; any(group); group = without(group, only(last(group)))) {
+        for (; any(group); group = all_but_last(group)) {
             char name[NAME_SIZE];
             gtp_name(p, last(group), name);
             fprintf(reply, "%s%c", name, count(group) > 1 ? ' ' : '\n');

@@ -6,7 +6,7 @@
 typedef struct {
     const char *name;
     int rollouts;
-    float temperature, slips; // for draw_move; and the share of the moves that are random
+    float temperature, slips; // for pick_move; and the share of the moves that are random
 } Level;
 
 // Level n is levels[n - 1]. None has more rollouts than `play` has by default.

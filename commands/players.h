@@ -87,7 +87,7 @@ static void choose_moves(Player *player, const Position *positions, int n, float
     bool drawn = player->search.method == GUMBEL && player->search.temperature > 0;
     for (int i = 0; i < n && samples && !drawn; i++) {
         Random random = random_for(player->search.seed, FOR_MOVES, i, player->search.moment);
-        moves[i] = draw_move(&samples[i], moves[i], temperature, &random);
+        moves[i] = pick_move(&samples[i], moves[i], temperature, &random);
     }
     free(samples);
 }

@@ -64,7 +64,7 @@ static void write_set_up(FILE *file, Position p) {
     lists[2] = without(either(usual[0], usual[1]), either(lists[0], lists[1]));
     for (int i = 0; i < 3; i++) {
         if (any(lists[i])) fprintf(file, "A%c", "BWE"[i]);
-        for (Bits left = lists[i]; any(left); left = without(left, only(last(left)))) {
+        for (Bits left = lists[i]; any(left); left = all_but_last(left)) {
             char name[NAME_SIZE];
             sgf_cell(last(left), name);
             fprintf(file, "[%s]", name);

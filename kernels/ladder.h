@@ -15,8 +15,8 @@ typedef struct {
     Fused (*new_fused)(Shape);
     Saved (*new_saved)(Shape, int positions, const char *flags);
     void (*repack)(const Net *);
-    void (*forward)(const Net *, const Position *, const Pass *, Saved);
-    void (*backward)(const Net *, const Pass *, const Pass *d, float *gradients);
+    void (*forward)(const Net *, const Position *, const Activations *, Saved);
+    void (*backward)(const Net *, const Activations *, const Activations *d, float *gradients);
 } FusedKind;
 
 static FusedKind kind_of(Shape s) {
@@ -44,12 +44,20 @@ static Net new_net_on(Rung rung, Shape s) {
 }
 
 // A pass that the backward pass can follow.
-static Pass new_training_pass(const Net *net, int positions, const char *flags) {
-    Pass a = new_pass(net, positions, flags);
+static Activations new_training_activations(const Net *net, int positions, const char *flags) {
+    Activations a = new_activations(net, positions, flags);
     if (!net->fused) return a;
     a.saved = (Saved *)allocate(sizeof(Saved), true, flags);
     *a.saved = kind_of(net->shape).new_saved(net->shape, positions, flags);
     return a;
+}
+
+// The arithmetic of one forward pass: each weight is a product and a sum, in a layer for each cell.
+static inline double flop_of(const Net *net) {
+    double flop = 0;
+    for (const Tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++)
+        flop += 2.0 * size_of(*t) * (same(t->name, "layer") ? cells_of(net->shape) : 1);
+    return flop;
 }
 
 // The most positions that are worth a pass of their own. Unfused, each takes room for every layer.
@@ -69,11 +77,12 @@ static void set_weights(const Net *net, const float *weights) {
     repack(net);
 }
 
-static void fused_forward(const Net *net, const Position *positions, const Pass *a) {
+static void fused_forward(const Net *net, const Position *positions, const Activations *a) {
     kind_of(net->shape).forward(net, positions, a, a->saved ? *a->saved : (Saved){0});
 }
 
-static void fused_backward(const Net *net, const Pass *a, const Pass *d, float *gradients) {
+static void fused_backward(const Net *net, const Activations *a, const Activations *d,
+                           float *gradients) {
     kind_of(net->shape).backward(net, a, d, gradients);
 }
 
@@ -102,14 +111,15 @@ static float *try_rung(Rung rung, Shape s, int n, bool training, int seed) {
     Net net = new_net_on(rung, s);
     randomise(&net, seed, 4.0F / (s.depth + 3));
     repack(&net);
-    Pass a = (training ? new_training_pass : new_pass)(&net, n, "--width or --depth");
+    Activations a =
+        (training ? new_training_activations : new_activations)(&net, n, "--width or --depth");
     (net.fused ? fused_forward : forward)(&net, probe_positions(n), &a);
     float *results = NEW(float, n *OUTPUTS + (training ? net.size : 0));
     copy(results, a.outputs, n * OUTPUTS * sizeof(float));
     if (training) {
-        Pass d = new_pass(&net, n, "--width or --depth");
+        Activations d = new_activations(&net, n, "--width or --depth");
         float *gradients = ALLOCATE(float, net.size, "--width or --depth");
-        LAUNCH_EACH(draw_weights, n * OUTPUTS, d.outputs, 0.1F, random_for(1, FOR_HOST, 0, 0));
+        LAUNCH_EACH(random_weights, n * OUTPUTS, d.outputs, 0.1F, random_for(1, FOR_HOST, 0, 0));
         (net.fused ? fused_backward : backward)(&net, &a, &d, gradients);
         copy(results + n * OUTPUTS, gradients, net.size * sizeof(float));
     }

@@ -16,28 +16,33 @@ enum { VECTOR = 4, STRIP = 16 };
 typedef float Vector __attribute__((vector_size(4 * VECTOR), aligned(4)));
 
 // sums[i][j] = (add ? sums[i][j] : 0) + the sum over k of a[i down + k across] b[k pitch + j], for
-// 4 rows that lie `apart` in the sums, and so many vectors of columns. `volatile` keeps GCC from
-// loading b four times, and from moving the totals out of its registers.
+// 4 rows that lie `apart` in the sums, and so many vectors of columns.
 static inline __attribute__((always_inline)) void
 multiply_vectors(int vectors, float *sums, int apart, bool add, const float *a, int down,
                  int across, const float *b, int pitch, int length) {
     Vector total[4][STRIP / VECTOR];
     for (int i = 0; i < 4; i++)
         for (int v = 0; v < vectors; v++)
-            total[i][v] = add ? ((volatile Vector *)(sums + i * apart))[v] : (Vector){0};
+            total[i][v] = add ? ((Vector *)(sums + i * apart))[v] : (Vector){0};
     for (int k = 0; k < length; k++, a += across, b += pitch)
         for (int v = 0; v < vectors; v++) {
-            Vector right = ((const volatile Vector *)b)[v];
+            Vector right = ((const volatile Vector *)b)[v]; // or GCC loads it four times
             for (int i = 0; i < 4; i++) total[i][v] += right * a[i * down];
         }
     for (int i = 0; i < 4; i++)
-        for (int v = 0; v < vectors; v++) ((volatile Vector *)(sums + i * apart))[v] = total[i][v];
+        for (int v = 0; v < vectors; v++) ((Vector *)(sums + i * apart))[v] = total[i][v];
 }
 
-// A whole strip, or half of one if no more `columns` are wanted.
-#define MULTIPLY(columns, ...)                                                                     \
-    ((columns) > STRIP / 2 ? multiply_vectors(STRIP / VECTOR, __VA_ARGS__)                         \
-                           : multiply_vectors(STRIP / VECTOR / 2, __VA_ARGS__))
+// A whole strip, or half of one if no more `columns` are wanted. Inlined, it would have to share
+// its registers.
+static __attribute__((noinline)) void multiply(int columns, float *sums, int apart, bool add,
+                                               const float *a, int down, int across, const float *b,
+                                               int pitch, int length) {
+    if (columns > STRIP / 2)
+        multiply_vectors(STRIP / VECTOR, sums, apart, add, a, down, across, b, pitch, length);
+    else
+        multiply_vectors(STRIP / VECTOR / 2, sums, apart, add, a, down, across, b, pitch, length);
+}
 
 enum { SQUARE = 64, TALLEST = 8 * SQUARE };
 typedef float Square[SQUARE][SQUARE];
@@ -110,17 +115,11 @@ KERNEL void multiply_squares(Product p, int height, int length) {
         read_right(*b, *a, nth(p.b, copy), k, first_j);
         for (int i = 0; i < rows; i += 4) {
             if (i % SQUARE == 0) read_square(*a, nth(p.a, copy), first_i + i, k);
-            for (int j = 0; j < columns; j += STRIP) {
-                float *corner = sums + i * SQUARE + j;
-                bool add = k > split * length;
-                int n = MIN(SQUARE, end - k);
-                if (p.a.transposed)
-                    MULTIPLY(columns - j, corner, SQUARE, add, **a + i % SQUARE, 1, SQUARE, **b + j,
-                             SQUARE, n);
-                else
-                    MULTIPLY(columns - j, corner, SQUARE, add, (*a)[i % SQUARE], SQUARE, 1, **b + j,
-                             SQUARE, n);
-            }
+            int pitch = p.a.transposed ? 1 : SQUARE; // from one of a's rows to the next
+            for (int j = 0; j < columns; j += STRIP)
+                multiply(columns - j, sums + i * SQUARE + j, SQUARE, k > split * length,
+                         **a + i % SQUARE * pitch, pitch, SQUARE / pitch, **b + j, SQUARE,
+                         MIN(SQUARE, end - k));
         }
     }
     for (int i = 0; i < rows; i++) {

@@ -235,12 +235,12 @@ static void multiply_packed(Product p, Packed a, Packed b) {
     int work = p.copies * (a.rows / 64) * (b.rows / 64) * MAX(1, longest / 4) / device.processors;
     int height = work >= 2 && a.rows % 128 == 0 ? 128 : 64;
     int width = work >= 2 && b.rows % 128 == 0 ? 128 : 64;
-    if (work >= 16 && longest > TUNE("LONG", 1) && height == 128 && b.rows % 256 == 0 &&
-        device.hopper && device.shared_bytes > 200000 && TUNE("WIDE", 1))
+    if (work >= 16 && longest > 1 && height == 128 && b.rows % 256 == 0 && device.hopper &&
+        device.shared_bytes >= 200 << 10)
         width = 256;
     int tiles = p.copies * (a.rows / height) * (b.rows / width);
     int side_by_side = width > 128 ? 1 : 2;
-    int wanted = MIN(longest, TUNE("SPLITS", 1) * side_by_side * device.processors / tiles);
+    int wanted = MIN(longest, side_by_side * device.processors / tiles);
     int length = ROUND_UP(CEIL_DIV(a.columns, count_splits(&p, wanted)), 64);
     int splits = CEIL_DIV(a.columns, length);
     size_t stage = (height + width) * 64 * sizeof(Real);

@@ -195,13 +195,15 @@ static void repack_mlp(const Net *net) {
     }
 }
 
-static void forward_mlp(const Net *net, const Position *positions, const Pass *a, Saved saved) {
+static void forward_mlp(const Net *net, const Position *positions, const Activations *a,
+                        Saved saved) {
     int rows = choose_rows(net->shape, a->positions);
     LAUNCH_MLP(mlp_forward, net->shape, rows, a->positions, 0, *net->fused, positions, a->positions,
                a->outputs, saved);
 }
 
-static void backward_mlp(const Net *net, const Pass *a, const Pass *d, float *gradients) {
+static void backward_mlp(const Net *net, const Activations *a, const Activations *d,
+                         float *gradients) {
     Shape s = net->shape;
     Saved saved = *a->saved;
     int rows = choose_rows(s, a->positions);

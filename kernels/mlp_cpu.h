@@ -35,7 +35,7 @@ DEVICE void layer(Stream *x, Tile tile, Layer l, Saved saved) {
             const float *strip = l.weights + m * l.inputs;
             float sums[4][STRIP];
             if (!l.backwards) {
-                MULTIPLY(l.outputs - m, tile_at(*x, m, row), tile.features, l.residual,
+                multiply(l.outputs - m, tile_at(*x, m, row), tile.features, l.residual,
                          tile_at(tile, 0, row), tile.features, 1, strip, STRIP, l.inputs);
                 continue;
             }
@@ -44,7 +44,7 @@ DEVICE void layer(Stream *x, Tile tile, Layer l, Saved saved) {
                               (size_t)(blockIdx.x * tile.rows + row) * l.outputs + m;
             for (int i = 0; i < 4 * STRIP; i += 16)
                 __builtin_prefetch(at + i / STRIP * l.outputs + i % STRIP);
-            MULTIPLY(STRIP, *sums, STRIP, false, tile_at(tile, 0, row), tile.features, 1, strip,
+            multiply(STRIP, *sums, STRIP, false, tile_at(tile, 0, row), tile.features, 1, strip,
                      STRIP, l.inputs);
             for (int n = 0; n < 4; n++) {
                 float *restrict stream = tile_at(*x, m, row + n);

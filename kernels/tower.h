@@ -336,14 +336,16 @@ static void repack_tower(const Net *net) {
     LAUNCH_EACH(pack_tower, tower_size(net->shape), *net->fused, net->weights);
 }
 
-static void forward_tower(const Net *net, const Position *positions, const Pass *a, Saved saved) {
+static void forward_tower(const Net *net, const Position *positions, const Activations *a,
+                          Saved saved) {
     Shape s = net->shape;
     LAUNCH(tower_forward, CEIL_DIV(a->positions, BOARDS), tower_threads(s), tower_bytes(s),
            *net->fused, positions, a->positions, a->means, a->outputs, saved);
     head_forward(net, a);
 }
 
-static void backward_tower(const Net *net, const Pass *a, const Pass *d, float *gradients) {
+static void backward_tower(const Net *net, const Activations *a, const Activations *d,
+                           float *gradients) {
     Shape s = net->shape;
     int splits = tower_splits(s);
     head_backward(net, a, d, gradients);

@@ -72,12 +72,6 @@ PRINTF_LIKE static inline char *format(const char *pattern, ...) {
     return text;
 }
 
-#define TUNE(name, otherwise)                                                                      \
-    ({                                                                                             \
-        static int tuned = -1;                                                                     \
-        if (tuned < 0) tuned = getenv(name) ? atoi(getenv(name)) : otherwise;                      \
-        tuned;                                                                                     \
-    })
 static inline bool same(const char *a, const char *b) { return strcmp(a, b) == 0; }
 
 static inline double now(void) {

@@ -50,11 +50,11 @@ HOST_DEVICE bool any(Bits b) {
 
 HOST_DEVICE bool has(Bits b, int i) { return any(both(b, only(i))); }
 
-// Bits 8 * i to 8 * i + 7.
-HOST_DEVICE int byte_of(Bits b, int i) {
+// has(b, 8 * i + bit), for a loop over the bits that finds the byte only once.
+HOST_DEVICE bool has_in_byte(Bits b, int i, int bit) {
     uint64_t word = 0;
     UNROLLED(w, WORDS) word |= b.word[w] & -(uint64_t)(i / 8 == w);
-    return (int)(word >> i % 8 * 8) & 255;
+    return (int)(word >> i % 8 * 8) >> bit & 1;
 }
 
 HOST_DEVICE int count(Bits b) {
@@ -69,3 +69,5 @@ HOST_DEVICE int last(Bits b) {
     UNROLLED(w, WORDS) i = b.word[w] ? 64 * w + highest_one(b.word[w]) : i;
     return i;
 }
+
+HOST_DEVICE Bits all_but_last(Bits b) { return without(b, only(last(b))); }

@@ -50,31 +50,8 @@ static void check_cuda(cudaError_t error, const char *what) {
         if (bytes)                                                                                 \
             CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,         \
                                       (int)(bytes)));                                              \
-        kernel<<<blocks, threads, bytes, cudaStreamPerThread>>>(__VA_ARGS__);                      \
+        kernel<<<blocks, threads, bytes>>>(__VA_ARGS__);                                           \
         check_cuda(cudaGetLastError(), #kernel);                                                   \
-    } while (0)
-
-// Records the launches of a statement, and sends them as one CUDA graph: the card then loses less
-// time between small kernels. Updating last time's graph is far quicker than making a new one.
-static inline void send_graph(cudaGraphExec_t *ready) {
-    cudaGraph_t graph;
-    cudaGraphExecUpdateResultInfo result;
-    CUDA(cudaStreamEndCapture(cudaStreamPerThread, &graph));
-    if (!*ready || cudaGraphExecUpdate(*ready, graph, &result)) {
-        cudaGetLastError(); // it had other kernels, which is no fault
-        if (*ready) CUDA(cudaGraphExecDestroy(*ready));
-        CUDA(cudaGraphInstantiate(ready, graph, 0));
-    }
-    CUDA(cudaGraphLaunch(*ready, cudaStreamPerThread));
-    CUDA(cudaGraphDestroy(graph));
-}
-#define LAUNCH_TOGETHER(...)                                                                       \
-    do {                                                                                           \
-        static cudaGraphExec_t ready;                                                              \
-        if (TUNE("GRAPH", 0))                                                                      \
-            CUDA(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeRelaxed));       \
-        __VA_ARGS__;                                                                               \
-        if (TUNE("GRAPH", 0)) send_graph(&ready);                                                  \
     } while (0)
 
 // A TILED_KERNEL is compiled once for each size of tile, which it knows as the constant TILE_ROWS.
@@ -166,11 +143,6 @@ static inline void claim_memory(void) {
         assert((threads) > 0 && (size_t)(bytes) <= sizeof shared_memory);                          \
         claim_memory();                                                                            \
         ON_EVERY_CORE(blocks, blockIdx.x = job; kernel(__VA_ARGS__));                              \
-    } while (0)
-
-#define LAUNCH_TOGETHER(...)                                                                       \
-    do {                                                                                           \
-        __VA_ARGS__;                                                                               \
     } while (0)
 
 static int TILE_ROWS;

@@ -288,13 +288,13 @@ static double reference_loss(const Net *net, Replay replay) {
     replay.samples = samples;
     Position *positions = NEW(Position, n);
     for (int i = 0; i < n; i++) {
-        const Sample *sample = draw_sample(replay, i, &s);
+        const Sample *sample = pick_sample(replay, i, &s);
         positions[i] = map_position(sample->position, s);
     }
     float *outputs = outputs_for(net, positions, n);
     double total = 0;
     for (int i = 0; i < n; i++) {
-        const Sample *sample = draw_sample(replay, i, &s);
+        const Sample *sample = pick_sample(replay, i, &s);
         const float *out = outputs + i * OUTPUTS;
         Bits legal = legal_moves(sample->position);
         double sum = 0;
