@@ -766,7 +766,7 @@ static void search_in_waves(const Player *p, int n, Sample *samples) {
 // ---- The same search, fused. It finds nothing new, so skip it at a first reading ---------------
 // A GPU's threads come in *blocks*, and each block has a little *shared memory*: very fast, but
 // gone when the kernel ends. Here one kernel does a whole search, so the trees can live there,
-// beside the block's Tile (see kernels/mlp.h). A thread owns a tree and a row of the tile, and the
+// beside the block's Tile (see kernels/tile.h). A thread owns a tree and a row of the tile, and the
 // block takes all its rows through the network together. The oldest nodes are the `near` ones.
 
 DEVICE Tree near_tree(Forest f, Tile tile, Shape shape, int near_count, int row) {

@@ -123,10 +123,12 @@ static const char *probe_text(Shape shape) {
     return text;
 }
 
-// Files of release 1.1 and before have no probe.
+// Files of release 1.1 and before have no probe, but the fused MLP still computes their formula.
 static void check_probe(const Archive *a, Shape shape) {
     const char *stated = find_note(a, "probe");
-    if (stated && !(fabs(strtod(stated, NULL) / probe_of(shape) - 1) < 3e-4))
+    Shape small = {128, MIN(shape.depth, 3), false};
+    if (stated ? !(fabs(strtod(stated, NULL) / probe_of(shape) - 1) < 3e-4)
+               : !shape.conv && can_fuse(small, false) && objection_to(FUSED, small, false))
         die("%s was made with another nn.h or games.h, and this program would misread it", a->path);
 }
 

@@ -6,6 +6,7 @@
 //
 // A rung is used only after it has agreed with the one below, so an edit to nn.h always counts.
 #pragma once
+#include "mlp.h"
 #include "tower.h"
 
 typedef enum { FASTEST, PLAIN, MATMUL, FUSED } Rung;

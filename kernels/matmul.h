@@ -1,10 +1,10 @@
-// fast_matmul: nn.h's plain_matmul, with SIMD on a CPU and with tensor cores on a GPU.
+// What the two forms of fast_matmul share. It is nn.h's plain_matmul, with SIMD in matmul_cpu.h and
+// with tensor cores in matmul_gpu.h.
 //
 // Plainly, every number of the result reads a whole row and a whole column. Here a *block* of
 // threads (on a CPU, a core) owns a piece of the result, so what it reads serves many numbers.
 #pragma once
 #include "../nn.h"
-#include "ptx.h"
 
 #if ON_GPU
 typedef half Real; // what gets multiplied; sums are always floats
@@ -49,9 +49,3 @@ KERNEL void add_parts(int n, Product p, const float *parts, int splits) {
         p.out.values[at] = finished(&p, at, sum);
     }
 }
-
-#if ON_GPU
-#include "matmul_gpu.h"
-#else
-#include "matmul_cpu.h"
-#endif

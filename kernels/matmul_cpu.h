@@ -1,4 +1,4 @@
-// The CPU's half of matmul.h. Both operands are copied, a *square* at a time, into the first-level
+// fast_matmul on a CPU. Both operands are copied, a *square* at a time, into the first-level
 // cache, and the sums of 4 rows by one *strip* of columns fill the vector registers.
 #pragma once
 #include "matmul.h"

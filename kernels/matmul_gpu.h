@@ -1,7 +1,8 @@
-// The GPU's half of matmul.h. One kernel reads the operands through nn.h's `entry` and *packs* them
+// fast_matmul on a GPU. One kernel reads the operands through nn.h's `entry` and *packs* them
 // in 16 bits, and a second multiplies them on the tensor cores.
 #pragma once
 #include "matmul.h"
+#include "ptx.h"
 #if ON_GPU
 
 // A packed matrix is padded with zeros, and stored quarter by quarter, as tensor cores read shared

@@ -2,7 +2,7 @@
 // into strips of STRIP outputs, and a strip is stored input by input. What is saved is a plain
 // Matrix.
 #pragma once
-#include "mlp.h"
+#include "tile.h"
 #if !ON_GPU
 
 enum { FEWEST_ROWS = 4, MOST_ROWS = 64, TILE_BYTES = 2 * sizeof(float) }; // x follows the tile

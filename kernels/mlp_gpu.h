@@ -2,7 +2,7 @@
 // outputs, for every row, and works out 16 of them in a pass. So each weight is read once, by one
 // warp, and then serves up to 128 rows. Between layers x waits in registers, in 16 bits.
 #pragma once
-#include "mlp.h"
+#include "tile.h"
 #if ON_GPU
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

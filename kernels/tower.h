@@ -11,7 +11,7 @@
 // their weights from the L2 cache; going forwards, its sums are x itself, which stays in its
 // registers.
 #pragma once
-#include "mlp.h"
+#include "tile.h"
 #if ON_GPU
 
 enum {

@@ -193,9 +193,7 @@ def test_it_fits_the_stack_that_musl_gives_a_thread():
 
 
 def headers(*directories):
-    """But for the fused MLP's two halves, which mlp.h includes midway."""
-    paths = [path for directory in directories for path in sorted(ROOT.glob(f"{directory}/*.h"))]
-    return [path for path in paths if not path.name.startswith("mlp_")]
+    return [path for directory in directories for path in sorted(ROOT.glob(f"{directory}/*.h"))]
 
 
 def source_with(header):

@@ -80,7 +80,7 @@ FAULTS = {
     ),
     "proof without its distance": (
         "azero.cu",
-        "proof.plies += proof.plies < 255;",
+        "proof.plies = MIN(proof.plies + 1, 255);",
         "",
         "kernels.proofs cpu tictactoe 2",
     ),
