@@ -625,7 +625,7 @@ typedef struct {
 
 // A leaf is chosen without what the others in its wave will find, so a wave stays small beside the
 // tree so far.
-static int largest_wave(Search search, int done) { return MIN(search.leaves, 1 + done / 16); }
+static int largest_wave(Search search, int done) { return MIN(search.leaves, 1 + done / 64); }
 
 static int wave_size(Search search, int done) {
     return MIN(largest_wave(search, done), search.rollouts - done);

@@ -323,7 +323,10 @@ static void draw(Position p, FILE *file) {
 
 enum { MAX_PLIES = CELLS, INPUTS = 2 * CELLS, HALF_TURN = 3, TRANSPOSE = 4 };
 #define SYMMETRIES 2
-#define GPU_DEFAULTS (SIZE == 7 ? "--cpuct=0.25 --generations=50" : "--cpuct=0.25")
+#define GPU_DEFAULTS                                                                               \
+    (SIZE == 7   ? "--cpuct=0.25 --generations=50"                                                 \
+     : SIZE < 13 ? "--cpuct=0.25"                                                                  \
+                 : "--cpuct=0.25 --model=conv")
 
 typedef struct {
     Bits me, you;
@@ -469,7 +472,7 @@ enum { INPUTS = 3 * CELLS + 1 + PLY_BITS };
 #define KOMI 7.5F
 #define SYMMETRIES 8
 #define PLAYOUT_MOVES moves_sparing_eyes
-#define GPU_DEFAULTS "--cpuct=0.25"
+#define GPU_DEFAULTS (SIZE < 9 ? "--cpuct=0.25" : "--cpuct=0.25 --model=conv")
 
 typedef struct {
     Bits me, you;

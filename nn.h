@@ -219,9 +219,10 @@ static Matrix find(const Net *net, float *array, const char *name, int number) {
 }
 
 KERNEL void random_weights(int n, float *weights, float variance, Random random) {
+    float limit = (float)sqrt((double)(3 * variance)); // a GPU's sqrtf is only nearly right
     EACH(i, n) {
         Random mine = skip_ahead(random, i);
-        weights[i] = sqrtf(3 * variance) * (2 * random_unit(&mine) - 1);
+        weights[i] = limit * (2 * random_unit(&mine) - 1);
     }
 }
 

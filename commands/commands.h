@@ -1,9 +1,12 @@
 // The table of commands, and the way from the command line to one of them.
 #pragma once
+#include "check.h"
+#if !defined(__clang__) && defined(__OPTIMIZE__)
+#pragma GCC optimize("O1") // the rest is plumbing, and a quick rebuild is worth more than its speed
+#endif
 #include "analyze.h"
 #include "arena.h"
 #include "bench.h"
-#include "check.h"
 #include "eval.h"
 #include "export.h"
 #include "gtp.h"
@@ -39,7 +42,8 @@ typedef struct {
 } Command;
 
 static const Command commands[] = {
-    {"train", "", 0, 0, TRAIN, "", train_command, "learn the game from nothing (the default)"},
+    {"train", "", 0, 0, TRAIN, "--proofs=0", train_command,
+     "learn the game from nothing (the default)"},
     {"eval", " [FILE...]", 0, 64, EVAL, JUDGING, eval_command,
      "mistake rates on labelled positions"},
     {"play", " [MOVES]", 0, 64, PLAY, JUDGING, play_command, "play against the net"},
@@ -56,7 +60,8 @@ static const Command commands[] = {
      "count the move sequences of that length"},
     {"check", "", 0, 0, CHECK, "--games=2000", check_command,
      "test the game against the contract in games.h"},
-    {"bench", "", 0, 0, BENCH, "--rollouts=64 --minutes=0.05", bench_command, "measure speed"},
+    {"bench", "", 0, 0, BENCH, "--rollouts=64 --minutes=0.05 --proofs=0", bench_command,
+     "measure speed"},
 };
 
 static void print_help(const Command *command, bool overview) {
@@ -89,14 +94,15 @@ int main(int argc, char **argv) {
     if (command->who & (TRAIN | BENCH))
         apply_settings(BY_DEVICE(GPU_DEFAULTS, CPU_DEFAULTS), false);
     apply_settings(command->defaults, false);
-    for (int i = 1; i < argc; i++) {
-        if (!same(argv[i], "--help") && !same(argv[i], "-h") && !same(argv[i], "help")) continue;
-        if (command->who & (TRAIN | BENCH)) settle_model();
+    int words = 0; // those that do not ask for help, moved to the front
+    for (int i = 1 + named; i < argc; i++)
+        if (index_in("--help|-h|help", argv[i], strlen(argv[i])) < 0) argv[words++] = argv[i];
+    parse_flags(words, argv, command->who);
+    if (command->who & (TRAIN | BENCH)) settle_model();
+    if (words < argc - 1 - named) {
         print_help(command, !named);
         return 0;
     }
-    parse_flags(argc - 1 - named, argv + 1 + named, command->who);
-    if (command->who & (TRAIN | BENCH)) settle_model();
     if (settings.operand_count < command->fewest)
         die("usage: %s %s%s [flags]", settings.program, command->name, command->operands);
     if (settings.operand_count > command->most)

@@ -106,11 +106,12 @@ enum {
     X(CHOICE, unvisited, "unvisited", 0, 0, 0, "parent|loss", SEARCH | SAVED, \
       "the q of a move that has no visits: its parent's value, or as in AlphaZero, a loss") \
     X(INTEGER, proofs, "proofs", 1, 0, 1, NULL, SEARCH | SAVED, \
-      "1 backs up proven wins, draws and losses; with 0, as in AlphaZero, they are only estimates") \
+      "1 backs up proven wins, draws and losses; with 0, as in AlphaZero, they are only estimates.\n" \
+      "Self-play learns no faster with them") \
     X(REAL, seconds, "seconds", 0, 0, 86400, NULL, JUDGE, \
       "if above 0, a time for each move. The search also ends at 65,535 rollouts, or at --rollouts") \
     X(INTEGER, leaves, "leaves", MAX_LEAVES, 1, MAX_LEAVES, NULL, JUDGE, \
-      "the most leaves that a tree sends to the net at once; never over a sixteenth of the tree") \
+      "the most leaves that a tree sends to the net at once; at most 1 for every 64 rollouts so far") \
     X(CHOICE, kernels, "kernels", 0, 0, 0, "fastest|plain|matmul|fused", SEARCH, \
       "nn.h as written, or with a fast matmul, or fused; by default the fastest that agrees with nn.h") \
     X(TEXT, out, "out", 0, 0, 0, NULL, TRAIN, "the run's directory; by default a new one in runs/") \

@@ -74,7 +74,7 @@ static Search net_alone(void) { return (Search){.rollouts = 1, .leaves = 1, .cpu
 // For up to that many positions at once, as far as modest memory allows. A clock is for one only.
 static Player new_judge(Net net, Search search, int positions) {
     size_t leaf = sizeof(Position) + OUTPUTS * sizeof(float);
-    size_t tree = search.rollouts * (sizeof(Node) + CHUNKS * sizeof(Chunk) + leaf / 16) + leaf;
+    size_t tree = search.rollouts * (sizeof(Node) + CHUNKS * sizeof(Chunk) + leaf / 64) + leaf;
     int fit = (int)MIN(BY_DEVICE(1 << 30, 1 << 26) / tree, 1 << 15);
     return new_player(net, search, search.seconds > 0 ? 1 : MAX(1, MIN(positions, fit)));
 }

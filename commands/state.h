@@ -76,7 +76,7 @@ static char *saved_settings(const Archive *a) {
         "%s%s%s", text, strstr(text, "--restart=") ? "" : " --restart=0 --resign=0",
         strstr(text, "--model=")
             ? ""
-            : " --model=mlp --dirichlet=0 --temperature=1 --explore=0.01 --unvisited=parent --proofs=1");
+            : " --model=mlp --dirichlet=0 --temperature=1 --explore=0.01 --unvisited=parent --proofs=0");
 }
 
 // The saved settings, under those on the command line. The caller passes the archive to load_state.

@@ -276,7 +276,7 @@ static void fast_matmul(Product p) {
         return;
     }
     int piece_length = MIN(length, MOST_PACKED / MAX(columns, MIN(rows, MAX_WIDTH)) / 64 * 64);
-    int piece_rows = MIN(rows, MOST_PACKED / piece_length / 128 * 128);
+    int piece_rows = MIN(rows, MAX(64, MOST_PACKED / piece_length / 128 * 128));
     for (int i = 0; i < rows; i += piece_rows) {
         Product piece = p;
         size_t skipped = (size_t)i * p.out.columns;

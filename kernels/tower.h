@@ -52,8 +52,9 @@ DEVICE Line *saved_tile(Real *all, Shape s, Saved saved, int l, int tile) {
     return (Line *)all + ((size_t)l * (saved.positions / BOARDS) + tile) * (s.width / 8 * SPOTS);
 }
 
-DEVICE void save_spots(Line *to, Shape s) {
-    save_lines(to, SPOTS, line_at(0, 0), LINES, s.width / 8, SPOTS);
+// Copies out so many `runs` of the tile, each 8 features of every spot.
+DEVICE void save_spots(Line *to, int first, int runs) {
+    save_lines(to + first * SPOTS, SPOTS, line_at(8 * first, 0), LINES, runs, SPOTS);
 }
 
 // This thread's signs of x[l], a word for each 64 spots.
@@ -97,7 +98,6 @@ DEVICE void convolve(float sums[SPAN / 16][8], Shape s, Share mine, const Real *
     Patch ring[4];
     UNROLLED(i, 3) ring[i] = load(next + 32 * i);
     publish();
-    if (saved) save_spots(saved, s);
     uint32_t origin = line_of(line_at(0, mine.spot));
     ROLLED_FOR(int k = 0;;) {
         UNROLLED(i, 4) {
@@ -108,8 +108,11 @@ DEVICE void convolve(float sums[SPAN / 16][8], Shape s, Share mine, const Real *
             end_products();
             if (i == 0 || k + 4 < patches) ring[(i + 3) % 4] = load(next + 32 * (k + i + 3));
         }
+        // Saving goes 8 features at a time: all at once, it would hold up the weights.
+        if (saved && k / 4 < s.width / 8) save_spots(saved, k / 4, 1);
         if ((k += 4) >= patches) break;
     }
+    if (saved) save_spots(saved, CEIL_DIV(patches, 4), s.width / 8 - CEIL_DIV(patches, 4));
     await_sums(sums, SPAN / 16);
     if (saved) await_saving();
     __syncthreads(); // every warp has finished reading the tile
@@ -201,7 +204,7 @@ void tower_backward(Fused net, int count, const float *d_means, const float *d_o
         }
     }
     publish();
-    save_spots(saved_tile(saved.d_written, s, saved, 0, blockIdx.x), s);
+    save_spots(saved_tile(saved.d_written, s, saved, 0, blockIdx.x), 0, s.width / 8);
     await_saving();
 }
 
@@ -304,8 +307,9 @@ static size_t tower_bytes(Shape s) { return s.width / 8 * LINES * sizeof(Line); 
 static int tower_size(Shape s) {
     return (9 * planes_of(s) + s.width) * s.width + s.depth * tower_slot(s);
 }
+static int most_splits(Shape s) { return MOST_PARTS / tower_slot(s) / (s.depth + 2); }
 static int tower_splits(Shape s) {
-    return MIN(device.processors, MOST_PARTS / tower_slot(s)) / (s.depth + 2);
+    return MIN(MAX(1, device.processors / (s.depth + 2)), most_splits(s));
 }
 static int tower_stages(void) {
     return MIN(3, (int)(device.shared_bytes / (STAGE_LINES * sizeof(Line))));
@@ -314,7 +318,7 @@ static int tower_stages(void) {
 static bool tower_fits(Shape s, bool training) {
     return (s.width == 64 || s.width == 128) && planes_of(s) <= 16 &&
            tower_threads(s) <= TOWER_THREADS && tower_bytes(s) <= device.shared_bytes &&
-           (!training || (tower_stages() && tower_splits(s)));
+           (!training || (tower_stages() && most_splits(s)));
 }
 
 static Fused new_tower(Shape s) {

@@ -150,11 +150,18 @@ def test_run_sh_names_itself_and_finds_the_data():
 
 
 def test_a_windows_checkout_keeps_its_line_ends():
-    if not (ROOT / ".git").exists():
+    if not (ROOT / ".gitignore").exists():
         raise Skip("not a git checkout")
-    clone = scratch()
-    run(needs_program("git"), "clone", "-c", "core.autocrlf=true", ROOT, clone)
-    for name in ("run.sh", "Makefile", "tools/sweep.py", "data/connect4-late.txt"):
+    names = ("run.sh", "Makefile", "tools/sweep.py", "data/connect4-late.txt")
+    git, origin, clone = needs_program("git"), scratch(), scratch()
+    for name in (".gitattributes", *names):
+        (origin / name).parent.mkdir(exist_ok=True)
+        (origin / name).write_bytes((ROOT / name).read_bytes())
+    run(git, "init", cwd=origin)
+    run(git, "add", ".", cwd=origin)
+    run(git, "-c", "user.name=-", "-c", "user.email=-", "commit", "-m", "-", cwd=origin)
+    run(git, "clone", "-c", "core.autocrlf=true", origin, clone)
+    for name in names:
         assert b"\r" not in (clone / name).read_bytes()
 
 

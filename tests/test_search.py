@@ -184,7 +184,7 @@ def test_leaves(device):
     def table_at(rollouts, leaves):
         return analyze("44", "--rollouts", rollouts, "--leaves", leaves, device=device)
 
-    assert table_at(16, 1) == table_at(16, 255)  # a wave is at most a sixteenth of the tree
+    assert table_at(64, 1) == table_at(64, 255)  # waves grow only after 64 rollouts
     tables = [table_at(300, leaves) for leaves in (1, 4, 19, 255)]
     assert tables[0] != tables[1] != tables[2] == tables[3]
     assert all(visits(rows) == 299 for rows in tables)

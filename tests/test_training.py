@@ -52,7 +52,7 @@ CHANGES = {
     "temperature": 0.2,
     "explore": 0.5,
     "unvisited": "loss",
-    "proofs": 0,
+    "proofs": 1,
 }
 
 

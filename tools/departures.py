@@ -19,18 +19,17 @@ from experiment import (
 )
 from sweep import cell_of, margin, mistakes, remembered, run, train, within_noise
 
-# Each step, and the paper's settings that it gives up for the defaults. The paper's cpuct is 1.25,
-# for values twice as far apart as ours. Its Dirichlet alpha falls as the number of moves rises.
+# Each step, and the paper's settings that it gives up for the defaults. The cpuct is that of the
+# paper's pseudocode, whose values lie in [0, 1] too. Its Dirichlet alpha falls as moves multiply.
 STEPS = {
     "the paper": "",
     "unvisited moves have the parent's value": "unvisited=loss",
     "few rollouts, many games": "rollouts=800",
-    "the regularised policy": "search=puct cpuct=0.625",
+    "the regularised policy": "search=puct cpuct=1.25",
     "search values in the target": "lambda=1",
     "random moves, even noise": "dirichlet=1 noise=0.25 sampled=30 opening=0 explore=0",
     "restarts": "restart=0",
-    "resigning": "resign=0",
-    "proofs (azero)": "proofs=0",
+    "resigning (azero)": "resign=0",
 }
 # With 800 rollouts there is time for few positions: so few games, that they end, and small batches.
 FEW_GAMES = {True: "games=4096 batchsize=2048", False: "games=32 batchsize=128"}
