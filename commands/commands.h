@@ -1,7 +1,7 @@
 // The table of commands, and the way from the command line to one of them.
 #pragma once
 #include "check.h"
-#if !defined(__clang__) && defined(__OPTIMIZE__)
+#if !defined(__clang__) && !ON_GPU && defined(__OPTIMIZE__)
 #pragma GCC optimize("O1") // the rest is plumbing, and a quick rebuild is worth more than its speed
 #endif
 #include "analyze.h"
