@@ -81,6 +81,16 @@ static void print_help(const Command *command, bool overview) {
 }
 
 #ifndef TESTING
+// These would change nothing, and the result would pass for their effect.
+static void refuse_idle_flags(int who) {
+    if (who & JUDGE && settings.dirichlet > 0 && !was_given(&settings.noise))
+        die("--dirichlet shapes the noise, and here there is none; add --noise, such as 0.25");
+    if (who & (EVAL | ANALYZE) && settings.temperature > 0 && settings.search != GUMBEL)
+        die("this command takes the best move, so --temperature needs --search gumbel");
+    if (settings.openings && was_given(&settings.opening))
+        die("--opening and --openings both give the openings; give one");
+}
+
 int main(int argc, char **argv) {
     settings.program = getenv("AZERO_COMMAND") ? getenv("AZERO_COMMAND") : argv[0]; // see run.sh
     bool named = argc > 1 && argv[1][0] != '-' && !same(argv[1], "help");
@@ -108,6 +118,7 @@ int main(int argc, char **argv) {
     if (settings.operand_count > command->most)
         die("%s does not take '%s'; flags begin with --", command->name,
             settings.operands[command->most]);
+    refuse_idle_flags(command->who);
 
     if (command->who & SEARCH) {
         open_device();

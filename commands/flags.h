@@ -29,7 +29,6 @@ enum {
 enum { MAX_OPERANDS = 512 };
 enum { MODEL_MLP, MODEL_CONV };
 enum { UNVISITED_PARENT, UNVISITED_LOSS };
-enum { SIDE_FIRST, SIDE_SECOND };
 enum { LEVELS = 5 }; // in levels.h
 #define BY_DEVICE(gpu, cpu) (ON_GPU ? (gpu) : (cpu))
 

@@ -264,6 +264,17 @@ def test_the_trace_follows_the_selection_rule(device, unvisited):
     assert {row["move"]: int(row["visits"]) for row in rows} == {m: len(below[m]) for m in below}
 
 
+def test_flags_that_would_do_nothing_are_refused():
+    for command in (["eval"], ["analyze"], ["play"], ["gtp"], ["arena", "rollout", "random"]):
+        refused(azero(), *command, "--dirichlet", 1, saying="add --noise")
+    for command in ("eval", "analyze"):
+        refused(azero(), command, "--temperature", 1, saying="needs --search gumbel")
+    gumbel = ["44", "--search", "gumbel", "--rollouts", 8]
+    assert analyze(*gumbel, "--temperature", 100) != analyze(*gumbel)
+    both = ["--opening", 4, "--openings", write_file("44\n")]
+    refused(azero(), "arena", "random", "random", *both, saying="give one")
+
+
 def test_temperature_in_a_match():
     def distinct(temperature):
         net = tiny_net("connect4")

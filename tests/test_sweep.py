@@ -117,6 +117,8 @@ def test_intervals_are_students_and_noise_is_named():
     best, near, far = sweep(out, *flags).stdout.splitlines()[1:]
     assert "2.00 +- 2.48" in best and best.endswith("]  best")
     assert near.endswith("within noise of the best") and far.endswith("worse")
+    best, *others = sweep(out, "--cpuct=1,2,3", "--seed=1").stdout.splitlines()[1:]
+    assert best.endswith("best") and [row[-1] for row in others] == ["]", "]"]
 
 
 def test_cells_as_commands_with_two_programs_and_a_tournament():

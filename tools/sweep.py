@@ -209,6 +209,7 @@ def print_table(results: list[dict[str, str]]) -> None:
             summary = f"{statistics.mean(sound[key]):6.2f}"
             summary += f" +- {margin(sound[key]):.2f}" if len(scores) > 1 else ""
             remark = "within noise of the best" if within_noise(sound[key], best) else "worse"
+            remark = remark if len(scores) > 1 else ""  # one seed says nothing of the noise
             remark = "" if len(sound) < 2 else "best" if sound[key] is best else remark
         print(*(f"{v:>12}" for v in key), f"{summary}  [{', '.join(scores)}]  {remark}".rstrip())
 
