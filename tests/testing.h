@@ -64,8 +64,8 @@ static inline Net some_net(Rung rung) {
 static inline float *outputs_for(const Net *net, const Position *positions, int n) {
     const Held *mark = device.held;
     float *there = ALLOCATE(float, n *OUTPUTS, "");
-    predict(net, new_activations(net, n, ""), (Position *)on_device(positions, n * sizeof(Position)), n,
-            there);
+    predict(net, new_activations(net, n, ""),
+            (Position *)on_device(positions, n * sizeof(Position)), n, there);
     float *outputs = FETCH(float, there, n *OUTPUTS);
     release(mark);
     return outputs;
