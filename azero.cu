@@ -88,7 +88,7 @@ typedef struct {
     Root *root;
     Node *nodes;          // (rollouts)
     Chunk *unvisited;     // (rollouts, CHUNKS)
-    Foresight *foresight; // (MOVES), or NULL if the search needs none
+    Foresight *foresight; // (MOVES), if the search needs it
     Node *near;           // can wait until fused_search: everywhere else near_count is 0
     int near_count, stride;
 } Tree;
@@ -608,7 +608,8 @@ typedef struct {
     Root *roots;          // (count)
     Node *nodes;          // (count, nodes_each)
     Chunk *unvisited;     // (count, nodes_each, CHUNKS)
-    Foresight *foresight; // (count, MOVES), or NULL
+    Foresight *foresight; // (count, foreseen)
+    int foreseen;         // MOVES, or 0 if the search needs no foresight
     int *leaves;          // (count, leaves): the nodes that wait for the network,
     Position *positions;  // their positions,
     float *outputs;       // and its OUTPUTS for each. They stay 0 where there is no network
@@ -641,9 +642,9 @@ static Player new_player(Net net, Search search, int count) {
     f.nodes = (Node *)allocate(nodes * sizeof(Node), host, to_lower);
     f.unvisited = (Chunk *)allocate(nodes * CHUNKS * sizeof(Chunk), host, to_lower);
     f.roots = (Root *)allocate(count * sizeof(Root), host, to_lower);
-    if (search.look_ahead || search.dirichlet > 0 || search.method == GUMBEL)
-        f.foresight =
-            (Foresight *)allocate((size_t)count * MOVES * sizeof(Foresight), host, to_lower);
+    if (search.look_ahead || search.dirichlet > 0 || search.method == GUMBEL) f.foreseen = MOVES;
+    f.foresight =
+        (Foresight *)allocate((size_t)count * f.foreseen * sizeof(Foresight), host, to_lower);
     f.leaves = (int *)allocate(leaves * sizeof(int), host, to_lower);
     f.positions = (Position *)allocate(leaves * sizeof(Position), host, to_lower);
     f.outputs = (float *)allocate(leaves * OUTPUTS * sizeof(float), host, to_lower);
@@ -658,7 +659,7 @@ static Player new_player(Net net, Search search, int count) {
 HOST_DEVICE Tree tree_of(Forest f, int g) {
     size_t first = (size_t)g * f.nodes_each;
     return (Tree){f.roots + g, f.nodes + first, f.unvisited + first * CHUNKS,
-                  f.foresight ? f.foresight + (size_t)g * MOVES : NULL};
+                  f.foresight + (size_t)g * f.foreseen};
 }
 
 // A thread owns one move of one root.
@@ -729,7 +730,7 @@ static void predict(const Net *net, Activations activations, const Position *pos
 
 // A search of the first n roots has these three stages. They are apart so that it can be watched.
 static void begin_search(const Player *p, int n) {
-    if (p->forest.foresight) LAUNCH_EACH(foresee, n * MOVES, p->forest, p->search);
+    if (p->forest.foreseen) LAUNCH_EACH(foresee, n * MOVES, p->forest, p->search);
     if (p->forest.on_host) wait_for_device();
 }
 

@@ -30,6 +30,18 @@ static char *data_path(const char *name) {
     return path;
 }
 
+// The directory's files that match a pattern. The caller frees the list with globfree.
+static glob_t files_in(const char *directory, const char *names) {
+    char *pattern = NEW(char, 2 * strlen(directory) + strlen(names) + 2);
+    char *end = pattern;
+    for (const char *c = directory; *c; c++) end += sprintf(end, *c == '/' ? "%c" : "\\%c", *c);
+    sprintf(end, "%s%s", end > pattern && end[-1] == '/' ? "" : "/", names);
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    free(pattern);
+    return found;
+}
+
 // The path as it would be typed at a shell. The caller frees it.
 static char *for_shell(const char *path) {
     bool plain = true;

@@ -71,13 +71,7 @@ static void read_exam(Exam *exam, const char *path) {
 // The project's own sets for this game, data/GAME-*.txt. The caller frees the list with globfree.
 static glob_t own_sets(void) {
     char *directory = data_path("");
-    char *pattern = NEW(char, 2 * strlen(directory) + sizeof("/" GAME "-*.txt"));
-    char *end = pattern;
-    for (const char *c = directory; *c; c++) end += sprintf(end, *c == '/' ? "%c" : "\\%c", *c);
-    memcpy(end, "/" GAME "-*.txt", sizeof("/" GAME "-*.txt"));
-    glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
-    free(pattern);
+    glob_t found = files_in(directory, GAME "-*.txt");
     free(directory);
     return found;
 }

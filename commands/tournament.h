@@ -2,7 +2,6 @@
 #pragma once
 #include "../support/ratings.h"
 #include "match.h"
-#include <dirent.h>
 
 enum { MAX_ENTRANTS = MAX_OPERANDS, MAX_BOUTS = 1 << 26 };
 
@@ -22,15 +21,10 @@ static void enter(Field *field, char *player, int rollouts) {
     field->entrants[field->count++] = (Entrant){player, name, rollouts};
 }
 
-static int is_kept(const struct dirent *file) {
-    const char *name = file->d_name;
-    return !strncmp(name, "net-", 4) &&
-           same(name + 4 + strspn(name + 4, "0123456789"), ".safetensors");
-}
-
-static int by_generation(const struct dirent **a, const struct dirent **b) {
-    int longer = (int)strlen((*a)->d_name) - (int)strlen((*b)->d_name);
-    return longer ? longer : strcmp((*a)->d_name, (*b)->d_name);
+static int by_generation(const void *a, const void *b) {
+    const char *x = *(char *const *)a;
+    const char *y = *(char *const *)b;
+    return strlen(x) != strlen(y) ? (int)strlen(x) - (int)strlen(y) : strcmp(x, y);
 }
 
 // Reads PLAYER or PLAYER@ROLLOUTS. A run's directory stands for its kept nets, if it has any.
@@ -45,14 +39,12 @@ static void read_entry(Field *field, const char *word) {
             die("in '%s', @ takes rollouts from 1 to %d", word, MAX_ROLLOUTS);
         *at = 0;
     }
-    struct dirent **files = NULL;
-    int kept = scandir(player, &files, is_kept, by_generation);
-    for (int i = 0; i < kept; free(files[i++])) {
-        const char *slash = player[strlen(player) - 1] == '/' ? "" : "/";
-        enter(field, format("%s%s%s", player, slash, files[i]->d_name), (int)rollouts);
-    }
-    free((void *)files);
-    if (kept > 0)
+    glob_t kept = files_in(player, "net-*[0-9].safetensors");
+    int found = (int)kept.gl_pathc;
+    if (found) qsort((void *)kept.gl_pathv, found, sizeof(char *), by_generation);
+    for (int i = 0; i < found; i++) enter(field, format("%s", kept.gl_pathv[i]), (int)rollouts);
+    globfree(&kept);
+    if (found)
         free(player);
     else
         enter(field, player, (int)rollouts);

@@ -14,6 +14,7 @@ import pgx
 from pgx.experimental import auto_reset
 
 GAMES, ROLLOUTS, SECONDS = 32768, 64, 2
+wait_for: Any = jax.block_until_ready
 
 
 def main() -> None:
@@ -50,11 +51,11 @@ def main() -> None:
         return jax.vmap(auto_reset(env.step, env.init))(s, found.action, jax.random.split(k, GAMES))
 
     compiled = jax.jit(turn)
-    states = jax.block_until_ready(compiled(layers, states, key))
+    states = wait_for(compiled(layers, states, key))
     turns, began = 0, time.perf_counter()
     while time.perf_counter() - began < SECONDS:
         turns += 1
-        states = jax.block_until_ready(compiled(layers, states, jax.random.PRNGKey(turns)))
+        states = wait_for(compiled(layers, states, jax.random.PRNGKey(turns)))
     rate = turns * GAMES * ROLLOUTS / (time.perf_counter() - began)
     print(f"mctx_{game}_{width}x{depth},{rate:.0f},simulations/s")
 
