@@ -2,7 +2,7 @@
 # make install [PREFIX=/usr/local] [GAMES=...]    make web    make dist    make clean
 # It keeps to GNU Make 3.81 and to the options that GNU, BusyBox and macOS tools have in common.
 GAME ?= connect4
-GAMES ?= connect4 tictactoe gobang9 hex7 reversi6 reversi8 go7
+GAMES ?= connect4 tictactoe gobang9 hex7 reversi6 reversi8 go7 go9
 PREFIX ?= /usr/local
 BUILD ?= build
 NATIVE := $(shell $(CC) -march=native -E -x c /dev/null >/dev/null 2>&1 && echo -march=native)

@@ -101,7 +101,7 @@ static const char *gtp_play(Session *s, int colour, const char *vertex) {
 }
 
 // Under a clock the search takes its share of the time, unless a flag stops it sooner.
-static int timed_move(Session *s, Position p, int colour) {
+static int timed_move(Session *s, Position p, int colour, bool playing) {
     Player player = *s->player;
     if (s->clock.running) {
         float share = (float)time_for_move(&s->clock, colour, p);
@@ -110,7 +110,7 @@ static int timed_move(Session *s, Position p, int colour) {
     }
     double began = now();
     int move = move_for(&player, p, settings.temperature);
-    charge(&s->clock, colour, now() - began);
+    if (playing) charge(&s->clock, colour, now() - began);
     s->player->search.moment = player.search.moment;
     return move;
 }
@@ -122,7 +122,7 @@ static const char *gtp_genmove(Session *s, int colour, bool playing, FILE *reply
     char name[NAME_SIZE] = "pass";
     if (outcome(p) == OPEN) {
         if (!give_turn(&p, colour)) return "it is the other colour's turn";
-        int move = timed_move(s, p, colour);
+        int move = timed_move(s, p, colour, playing);
         gtp_name(p, move, name);
         p = play(p, move);
     } else if (winning_side(p) == 1 - colour && pass_move(p) < 0) {

@@ -277,7 +277,7 @@ static Tree fetch_tree(Forest f, int g) {
     Tree tree = tree_of(f, g);
     return (Tree){FETCH(Root, tree.root, 1), FETCH(Node, tree.nodes, f.nodes_each),
                   FETCH(Chunk, tree.unvisited, f.nodes_each * CHUNKS),
-                  f.foresight ? FETCH(Foresight, tree.foresight, MOVES) : NULL};
+                  f.foreseen ? FETCH(Foresight, tree.foresight, MOVES) : NULL};
 }
 
 static void free_tree(Tree tree) {
