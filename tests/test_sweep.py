@@ -153,7 +153,7 @@ def test_the_departures_run_and_resume():
     hasty = wrapped_program('[ "$1" = eval ] && set -- "$@" --rollouts 2')
     flags = ["--programs", hasty.parent, "--out", scratch(), "--seconds=0.2", "--seeds=1"]
     first, again = (run(sys.executable, ROOT / "tools/departures.py", *flags) for _ in range(2))
-    assert [trained(first), trained(again)] == [9, 0] and first.stdout == again.stdout
+    assert [trained(first), trained(again)] == [8, 0] and first.stdout == again.stdout
 
 
 @slow

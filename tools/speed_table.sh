@@ -10,17 +10,22 @@ ceiling=$(grep '^ceiling' <<<"$torch" | cut -d, -f2 | sort -n | tail -1)
 
 row() {
     echo "# $*"
-    ./run.sh "$1" bench --csv --ceiling "$ceiling" --batchsize 8192 --games 32768 "${@:2}" 2>/dev/null |
+    ./run.sh "$1" bench --csv --ceiling "$ceiling" "${@:2}" 2>/dev/null |
         tail -n +2 | cut -d, -f1,2 | paste -sd' '
 }
-row connect4 --width 512 --depth 4
-row connect4 --width 512 --depth 4 --games 8192
-row connect4 --width 256 --depth 4
-row connect4 --width 256 --depth 4 --rollouts 512
-row connect4 --width 256 --depth 4 --global-pools
-row connect4 --width 128 --depth 6
-row connect4 --net data/connect4.safetensors
-for game in hex9 gobang9 reversi8 hex13 go9; do row "$game" --width 512 --depth 8; done
+row connect4 --net data/connect4.safetensors --rollouts 32
+row connect4 --net data/connect4.safetensors --rollouts 32 --games 8192 --batchsize 8192
+row connect4 --width 512 --depth 4 --batchsize 8192
+row connect4 --width 256 --depth 4 --batchsize 8192
+row connect4 --width 128 --depth 6 --batchsize 8192
+
+runs=$(mktemp -d)
+trap 'rm -r "$runs"' EXIT
+for net in hex13:64 go9:64 reversi8:64 gobang15:64 go9:128; do
+    row "${net%:*}" --model conv --width "${net#*:}" --rollouts 16
+    ./run.sh "${net%:*}" --model conv --width "${net#*:}" --minutes 0.1 --out "$runs/$net" >/dev/null 2>&1
+    tail -1 "$runs/$net/log.csv" | awk -F, '{ print "whole_run," $NF / $2 / 1e12 }'
+    python3 tools/peer_conv.py "$net"
+done
 
 python3 tools/peer_mctx.py connect_four 256 4
-python3 tools/peer_mctx.py othello 512 8
