@@ -194,7 +194,8 @@ static void bench_command(void) {
     print_measure("random_playouts", playouts / seconds, "playouts/s");
 
     const int lengths[] = {600, 10000, 60000};
-    for (int i = 0; i < LENGTH(lengths) && (i == 0 || seconds < 1); i++) {
+    double most = rung == PLAIN ? 0 : BY_DEVICE(1e14, 1e12); // FLOP: a few seconds
+    for (int i = 0; i < LENGTH(lengths) && (i == 0 || lengths[i] * flop < most); i++) {
         Search alone = judging_search(lengths[i], true);
         alone.noise = 0;
         Player one = new_player(net, alone, 1);

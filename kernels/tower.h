@@ -108,7 +108,7 @@ DEVICE void convolve(float sums[SPAN / 16][8], Shape s, Share mine, const Real *
             end_products();
             if (i == 0 || k + 4 < patches) ring[(i + 3) % 4] = load(next + 32 * (k + i + 3));
         }
-        // Saving goes 8 features at a time: all at once, it would hold up the weights.
+        // The tile is saved 8 features at a time, between the loads of weights.
         if (saved && k / 4 < s.width / 8) save_spots(saved, k / 4, 1);
         if ((k += 4) >= patches) break;
     }

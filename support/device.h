@@ -131,6 +131,14 @@ static _Thread_local alignas(64) char shared_memory[512 << 10];
 static _Thread_local struct { int x; } blockIdx;
 static const struct { int x; } threadIdx = {0}, blockDim = {1};
 
+// The momentum of a dead unit shrinks to a denormal number and stays there. Intel's processors are
+// many times slower on those, so they count as 0, as on a GPU.
+static inline void flush_denormals(void) {
+#ifdef __SSE2__
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
+}
+
 static inline void claim_memory(void) {
     for (Held *held = device.held; held && !held->claimed; held = held->older) {
         for (size_t i = 0; i < held->bytes; i += 4096) ((volatile char *)held->memory)[i] |= 0;
@@ -142,7 +150,7 @@ static inline void claim_memory(void) {
     do {                                                                                           \
         assert((threads) > 0 && (size_t)(bytes) <= sizeof shared_memory);                          \
         claim_memory();                                                                            \
-        ON_EVERY_CORE(blocks, blockIdx.x = job; kernel(__VA_ARGS__));                              \
+        ON_EVERY_CORE(blocks, flush_denormals(); blockIdx.x = job; kernel(__VA_ARGS__));           \
     } while (0)
 
 static int TILE_ROWS;

@@ -33,7 +33,8 @@ def attempt(job):
     except Exception:
         print(f"FAILED {title}\n{traceback.format_exc()[-2500:]}", flush=True)
         return "failed", title
-    print(f"ok {title!a:.70} ({time.time() - began:.1f} s)".replace("'", ""), flush=True)
+    line = f"ok {title!a:.70} ({time.time() - began:.1f} s)\n".replace("'", "")
+    print(line, end="", flush=True)  # in one piece, since tests end side by side
     return "passed", title
 
 

@@ -159,7 +159,7 @@ def test_builds_for_a_card_that_is_not_there(game, arch):
     "reversi8",
 )
 def test_every_size_builds_trains_and_resumes(game):
-    out = train("--generations", 1, "--games", 4, game=game)
+    out = train("--generations", 1, "--games", 4, "--batchsize", 32, game=game)
     run(azero(game), "--resume", "--out", out, "--generations", 2)
     assert all(float(row["policy_loss"]) > 0 for row in log_of(out)[1:])
     assert "main line" in run(azero(game), "analyze", "--net", out, "--rollouts", 50).stdout

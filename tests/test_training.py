@@ -1,6 +1,8 @@
 """Whole runs: that they learn, that every flag acts, and that a seed gives the same bytes."""
 
+import array
 import math
+import platform
 import re
 import struct
 import sys
@@ -289,6 +291,10 @@ def test_a_game_without_a_board_gets_varied_openings():
     done = run(root / "run.sh", "nim", *TINY, "--out", out, env={"DEVICE": "cpu", "BUILD": "build"})
     assert "--opening=5 --sampled=5" in done.stderr
     assert arena(root / "build/cpu/azero-nim", out, out, "--rollouts", 1)["distinct_games"] > 80
+    # Most units die in so easy a game. On x86, what is left of their momentum must not be denormal.
+    header, data = read_archive(out / "state.safetensors")
+    momentum = array.array("f", data[slice(*header["momentum.1"]["data_offsets"])])
+    assert platform.machine() != "x86_64" or not any(0 < abs(x) < 2**-126 for x in momentum)
 
 
 def test_a_net_names_the_flags_that_make_it():
