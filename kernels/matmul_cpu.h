@@ -15,22 +15,24 @@ enum { VECTOR = 4, STRIP = 16 };
 #endif
 typedef float Vector __attribute__((vector_size(4 * VECTOR), aligned(4)));
 
+// The totals stay in registers only if their loops unroll, which -O2 would not do unasked.
+#define UP_TO_FOUR(i, n) _Pragma("GCC unroll 4") for (int i = 0; i < (n); i++)
+
 // sums[i][j] = (add ? sums[i][j] : 0) + the sum over k of a[i down + k across] b[k pitch + j], for
 // 4 rows that lie `apart` in the sums, and so many vectors of columns.
 static inline __attribute__((always_inline)) void
 multiply_vectors(int vectors, float *sums, int apart, bool add, const float *a, int down,
                  int across, const float *b, int pitch, int length) {
     Vector total[4][STRIP / VECTOR];
-    for (int i = 0; i < 4; i++)
-        for (int v = 0; v < vectors; v++)
-            total[i][v] = add ? ((Vector *)(sums + i * apart))[v] : (Vector){0};
+    UP_TO_FOUR(i, 4)
+        UP_TO_FOUR(v, vectors) total[i][v] = add ? ((Vector *)(sums + i * apart))[v] : (Vector){0};
     for (int k = 0; k < length; k++, a += across, b += pitch)
-        for (int v = 0; v < vectors; v++) {
+        UP_TO_FOUR(v, vectors) {
             Vector right = ((const volatile Vector *)b)[v]; // or GCC loads it four times
-            for (int i = 0; i < 4; i++) total[i][v] += right * a[i * down];
+            UP_TO_FOUR(i, 4) total[i][v] += right * a[i * down];
         }
-    for (int i = 0; i < 4; i++)
-        for (int v = 0; v < vectors; v++) ((Vector *)(sums + i * apart))[v] = total[i][v];
+    UP_TO_FOUR(i, 4)
+        UP_TO_FOUR(v, vectors) ((Vector *)(sums + i * apart))[v] = total[i][v];
 }
 
 // A whole strip, or half of one if no more `columns` are wanted. Inlined, it would have to share

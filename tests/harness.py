@@ -135,6 +135,11 @@ def needs_program(name):
     return path
 
 
+def needs_full_speed():
+    if "-fsanitize" in os.environ.get("CFLAGS", ""):
+        raise Skip("a whole run takes minutes under the sanitizers")
+
+
 def needs_module(name):
     try:
         return importlib.import_module(name)

@@ -17,6 +17,7 @@ from harness import (
     copy_of_sources,
     every_path,
     log_of,
+    needs_full_speed,
     once,
     read_archive,
     run,
@@ -161,6 +162,7 @@ def test_gate_keeps_out_a_net_that_is_no_better():
     "--width 512 --depth 1 --shared-kb 99",
 )
 def test_learns_connect4(device, flags):
+    needs_full_speed()
     if device == "cpu":
         flags = flags.replace("512", "128")
     recipe = "--games 192 --rollouts 16 --batchsize 384 --depth 2 --window 4 --generations 16"
@@ -195,6 +197,7 @@ def test_lambda_1_leaves_only_results():
 
 
 def test_tictactoe_becomes_perfect():
+    needs_full_speed()
     out = scratch() / "run"
     run(azero("tictactoe"), "--out", out)
     for net in (out, ROOT / "data/tictactoe.safetensors"):
