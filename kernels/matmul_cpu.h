@@ -120,8 +120,8 @@ KERNEL void multiply_squares(Product p, int height, int length) {
             int pitch = p.a.transposed ? 1 : SQUARE; // from one of a's rows to the next
             for (int j = 0; j < columns; j += STRIP)
                 multiply(columns - j, sums + i * SQUARE + j, SQUARE, k > split * length,
-                         **a + i % SQUARE * pitch, pitch, SQUARE / pitch, **b + j, SQUARE,
-                         MIN(SQUARE, end - k));
+                         (float *)a + i % SQUARE * pitch, pitch, SQUARE / pitch, (float *)b + j,
+                         SQUARE, MIN(SQUARE, end - k));
         }
     }
     for (int i = 0; i < rows; i++) {
