@@ -8,8 +8,6 @@
 enum { VECTOR = 16, STRIP = 64 };
 #elif defined(__AVX__)
 enum { VECTOR = 8, STRIP = 16 };
-#elif defined(__wasm__) // its engines have few registers to spare
-enum { VECTOR = 4, STRIP = 8 };
 #else
 enum { VECTOR = 4, STRIP = 16 };
 #endif
