@@ -331,7 +331,7 @@ enum { MAX_PLIES = CELLS, INPUTS = 2 * CELLS, HALF_TURN = 3, TRANSPOSE = 4 };
 #define SYMMETRIES 2
 #define FINAL_MOVES joining_moves
 #define GPU_DEFAULTS                                                                               \
-    (SIZE == 7   ? "--cpuct=0.25 --generations=50"                                                 \
+    (SIZE == 7   ? "--cpuct=0.25 --opening=12 --sampled=12 --generations=50"                       \
      : SIZE < 13 ? "--cpuct=0.25"                                                                  \
                  : "--cpuct=0.25 --model=conv")
 #if SIZE >= 9
@@ -416,7 +416,8 @@ static void draw(Position p, FILE *file) {
 
 enum { MAX_PLIES = 2 * (CELLS - 4) }; // a pass could follow every stone
 #define SYMMETRIES 8
-#define GPU_DEFAULTS (SIZE == 6 ? "--lr=0.005 --sampled=18 --resign=0.08 --generations=84" : "")
+#define GPU_DEFAULTS                                                                               \
+    (SIZE == 6 ? "--lr=0.005 --opening=9 --sampled=18 --resign=0.08 --generations=84" : "")
 
 HOST_DEVICE Position start(void) {
     int corner = (ROWS / 2 - 1) * (COLUMNS + 1); // top left of the four centre cells
@@ -490,7 +491,10 @@ enum { INPUTS = 3 * CELLS + 1 + PLY_BITS };
 #define SYMMETRIES 8
 #define PLAYOUT_MOVES moves_sparing_eyes
 #define FINAL_MOVES(p) ((p).ply + 1 < MAX_PLIES ? only(PASS) : legal_moves(p))
-#define GPU_DEFAULTS (SIZE < 9 ? "--cpuct=0.25" : "--cpuct=0.25 --model=conv")
+// A group's fate shows only long after it is sealed, so values must follow the game far.
+#define GPU_DEFAULTS                                                                               \
+    (SIZE < 9 ? "--cpuct=0.25 --lambda=0.98"                                                       \
+              : "--cpuct=0.25 --lambda=0.98 --restart=0.6 --resign=0.02 --model=conv")
 
 typedef struct {
     Bits me, you;

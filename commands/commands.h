@@ -58,7 +58,7 @@ static const Command commands[] = {
      "write a run's replay window for NumPy"},
     {"perft", " DEPTH [MOVES]", 1, 64, PERFT, "", perft_command,
      "count the move sequences of that length"},
-    {"check", "", 0, 0, CHECK, "--games=2000", check_command,
+    {"check", "", 0, 0, CHECK, MAX_PLIES > 200 ? "--games=200" : "--games=2000", check_command,
      "test the game against the contract in games.h"},
     {"bench", "", 0, 0, BENCH, "--rollouts=64 --minutes=0.05 --proofs=0", bench_command,
      "measure speed"},

@@ -41,6 +41,7 @@ enum {
                                                 : 3600,
                                  MAX_PLIES),
     USUAL_WINDOW = CEIL_DIV(BY_DEVICE(80, 240), MAX_PLIES),
+    USUAL_OPENING = MIN(MIN(EXTENT / 4, 8), MAX_PLIES), // no result is learnt across a chance move
 };
 
 // X(kind, field, names, default, lowest, highest, choices, who, help)
@@ -80,10 +81,10 @@ enum {
     X(REAL, lambda, "lambda", 0.85, 0, 1, NULL, RECIPE, \
       "how far the value target follows the game (1) rather than the search (0).\n" \
       "At 1 it is the game's result and nothing else") \
-    X(INTEGER, opening, "opening", MIN(EXTENT / 4, MAX_PLIES), 0, 1000, NULL, RECIPE | MATCH, \
+    X(INTEGER, opening, "opening", USUAL_OPENING, 0, 1000, NULL, RECIPE | MATCH, \
       "opening plies that are random: 3 in 10 of them in self-play, all in the arena, which by\n" \
       "default takes more if too many openings would repeat") \
-    X(INTEGER, sampled, "sampled", MIN(EXTENT / 4, MAX_PLIES), 0, 1000, NULL, RECIPE, \
+    X(INTEGER, sampled, "sampled", USUAL_OPENING, 0, 1000, NULL, RECIPE, \
       "plies for which self-play draws from the improved policy, before it takes the best move") \
     X(SWITCH, gate, "gate", 0, 0, 1, NULL, RECIPE, \
       "self-play with, and save, the last net that scored 55% in its match, not the newest") \
