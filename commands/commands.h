@@ -21,10 +21,9 @@
               "--width=32 --depth=4 --games=64 --rollouts=8 --batchsize=128 --lr=0.008 "           \
               "--decay=0.05 --reuse=4 --cpuct=0.25")
 
-// A width or depth without a model speaks of the MLP, even in a game whose default is conv.
+// A width of 128 or more without a model speaks of the MLP, even in a game whose default is conv.
 static void settle_model(void) {
-    bool shaped = was_given(&settings.width) || was_given(&settings.depth);
-    if (shaped && !was_given(&settings.model)) apply_settings("--model=mlp", false);
+    if (was_given(&settings.width) && settings.width >= 128) apply_settings("--model=mlp", false);
     if (settings.model != MODEL_CONV) return;
     char *defaults = format("%s --window=%d --generations=%d", CONV_DEFAULTS,
                             CEIL_DIV(300, MAX_PLIES), CEIL_DIV(BY_DEVICE(4000, 3000), MAX_PLIES));

@@ -81,6 +81,18 @@ def test_no_flag_is_left_out_of_that():
     assert listed - set(CHANGES) == others
 
 
+@cases(
+    ("", "conv"),
+    ("--depth 2", "conv"),
+    ("--width 16", "conv"),
+    ("--width 128", "mlp"),
+    ("--width 128 --model conv", "conv"),
+    ("--depth 2 --model mlp", "mlp"),
+)
+def test_only_a_wide_net_changes_the_games_model(flags, model):
+    assert f"--model mlp|conv (default {model})" in run(azero("hex13"), *flags.split(), "-h").stdout
+
+
 @both_devices
 def test_same_seed_same_bytes(device):
     again = train("--generations", 3, "--global-pools", device=device, env={"OMP_NUM_THREADS": "3"})
