@@ -336,6 +336,8 @@ enum { MAX_PLIES = CELLS, INPUTS = 2 * CELLS, HALF_TURN = 3, TRANSPOSE = 4 };
                  : "--cpuct=0.25 --model=conv")
 #if SIZE >= 9
 #define CPU_DEFAULTS "--model=conv"
+#elif SIZE >= 7
+#define CPU_DEFAULTS "--cpuct=0.3 --noise=0.1 --rollouts=16 --lr=0.008 --decay=0.1 --restart=0.95"
 #endif
 
 typedef struct {
@@ -417,7 +419,9 @@ static void draw(Position p, FILE *file) {
 enum { MAX_PLIES = 2 * (CELLS - 4) }; // a pass could follow every stone
 #define SYMMETRIES 8
 #define GPU_DEFAULTS                                                                               \
-    (SIZE == 6 ? "--lr=0.005 --opening=9 --sampled=18 --resign=0.08 --generations=84" : "")
+    (SIZE == 6 ? "--lr=0.005 --opening=9 --sampled=18 --resign=0.08 --generations=84"              \
+               : "--lambda=0.95")
+#define CPU_DEFAULTS "--cpuct=0.3 --lambda=0.95"
 
 HOST_DEVICE Position start(void) {
     int corner = (ROWS / 2 - 1) * (COLUMNS + 1); // top left of the four centre cells
@@ -495,6 +499,7 @@ enum { INPUTS = 3 * CELLS + 1 + PLY_BITS };
 #define GPU_DEFAULTS                                                                               \
     (SIZE < 9 ? "--cpuct=0.25 --lambda=0.98"                                                       \
               : "--cpuct=0.25 --lambda=0.98 --restart=0.6 --resign=0.02 --model=conv")
+#define CPU_DEFAULTS "--cpuct=0.3 --lambda=0.98"
 
 typedef struct {
     Bits me, you;

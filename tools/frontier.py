@@ -64,6 +64,7 @@ def train_board(program: Path, out: Path, plan: Plan, board: int) -> Rows:
     for width, depth, games in plan.nets:
         settings = settings_of(
             f"{plan.training} model=mlp width={width} depth={depth} games={games} cpuct=0.25 "
+            f"opening={board**2 // 4} sampled={board**2 // 4} "
             f"batchsize={games} generations={plan.generations[-1]} keep={plan.generations[-1]}"
         )
         cell = cell_of(out, program, settings)
