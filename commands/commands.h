@@ -21,7 +21,8 @@
               "--width=32 --depth=4 --games=64 --rollouts=8 --batchsize=128 --lr=0.008 "           \
               "--decay=0.05 --reuse=4 --cpuct=0.25")
 
-// A width of 128 or more without a model speaks of the MLP, even in a game whose default is conv.
+// A width of 128 or more without a model speaks of the MLP, even in a game whose default is conv:
+// that is how release 1.1 asks for one, and as channels it would cost four times the usual or more.
 static void settle_model(void) {
     if (was_given(&settings.width) && settings.width >= 128) apply_settings("--model=mlp", false);
     if (settings.model != MODEL_CONV) return;

@@ -41,7 +41,8 @@ enum {
                                                 : 3600,
                                  MAX_PLIES),
     USUAL_WINDOW = CEIL_DIV(BY_DEVICE(80, 240), MAX_PLIES),
-    USUAL_OPENING = MIN(MIN(EXTENT / 4, 8), MAX_PLIES), // no result is learnt across a chance move
+    // A result does not travel back across a chance move, so few are best. 8 was found by trial.
+    USUAL_OPENING = MIN(MIN(EXTENT / 4, 8), MAX_PLIES),
 };
 
 // X(kind, field, names, default, lowest, highest, choices, who, help)
