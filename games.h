@@ -499,7 +499,8 @@ enum { INPUTS = 3 * CELLS + 1 + PLY_BITS };
 #define GPU_DEFAULTS                                                                               \
     (SIZE < 9 ? "--cpuct=0.25 --lambda=0.98"                                                       \
               : "--cpuct=0.25 --lambda=0.98 --restart=0.6 --resign=0.02 --model=conv")
-#define CPU_DEFAULTS "--cpuct=0.3 --lambda=0.98"
+#define CPU_DEFAULTS                                                                               \
+    (SIZE == 9 ? "--cpuct=0.3 --lambda=0.98 --model=conv" : "--cpuct=0.3 --lambda=0.98")
 
 typedef struct {
     Bits me, you;
