@@ -499,6 +499,7 @@ enum { INPUTS = 3 * CELLS + 1 + PLY_BITS };
 #define GPU_DEFAULTS                                                                               \
     (SIZE < 9 ? "--cpuct=0.25 --lambda=0.98"                                                       \
               : "--cpuct=0.25 --lambda=0.98 --restart=0.6 --resign=0.02 --model=conv")
+// In a CPU's few minutes conv beats the MLP on 9x9, but on 13x13 it has not yet caught up.
 #define CPU_DEFAULTS                                                                               \
     (SIZE == 9 ? "--cpuct=0.3 --lambda=0.98 --model=conv" : "--cpuct=0.3 --lambda=0.98")
 
