@@ -285,7 +285,7 @@ static const Task tasks[] = {
     {"reply", JUDGING, true, true, prepare_search, reply},
     {"search", JUDGING, true, true, prepare_search, search_a_while},
     {"trace", JUDGING, true, true, prepare_search, trace_a_rollout},
-    {"train", CPU_DEFAULTS " " RECIPE_OF_PAGE, false, true, prepare_training, train_a_turn},
+    {"train", RECIPE_OF_PAGE, false, true, prepare_training, train_a_turn},
 };
 static const Task *task;
 
@@ -317,6 +317,7 @@ void EXPORTED(begin)(int count) {
     settings.operand_count = 0;
     EACH_FLAG(flag) flag->given = false;
     reset_flags();
+    if (task->prepare == prepare_training) apply_settings(CPU_DEFAULTS, false);
     apply_settings(task->defaults, false);
     parse_flags(count - 2, words + 2, ~0);
     job.record = new_record();
