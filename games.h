@@ -297,9 +297,12 @@ static void draw(Position p, FILE *file) {
 
 enum { MAX_PLIES = CELLS };
 #define SYMMETRIES 8
-#define GPU_DEFAULTS "--cpuct=0.25 --restart=0.9" // with many moves, search must narrow down sooner
-#if SIZE >= 9
-#define CPU_DEFAULTS "--cpuct=0.25 --lr=0.008 --decay=0.1 --reuse=4"
+// With many moves, search must narrow down sooner.
+#if SIZE < 9
+#define GPU_DEFAULTS "--cpuct=0.25 --restart=0.9"
+#else
+#define GPU_DEFAULTS "--cpuct=0.25 --restart=0.9 --model=conv"
+#define CPU_DEFAULTS "--cpuct=0.25 --lr=0.008 --decay=0.1 --reuse=4 --model=conv"
 #endif
 
 HOST_DEVICE Position start(void) { return (Position){nothing(), nothing(), 0}; }
