@@ -297,7 +297,7 @@ static void draw(Position p, FILE *file) {
 
 enum { MAX_PLIES = CELLS };
 #define SYMMETRIES 8
-// With many moves, search must narrow down sooner.
+// With many moves, search must narrow down sooner. On a CPU, conv first beats the MLP on 9x9.
 #if SIZE < 9
 #define GPU_DEFAULTS "--cpuct=0.25 --restart=0.9"
 #else
