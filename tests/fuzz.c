@@ -7,16 +7,21 @@
 
 // A refusal jumps back here instead of ending the program, so what it held is released by hand.
 static jmp_buf refusal;
-static FILE *opened;
+static FILE *opened[2]; // the input, and a file that it has GTP load
 static void *mapped;
 static size_t mapped_size;
 #define EXIT(status) longjmp(refusal, 1)
 static char path[32]; // the input's. It stands in for any file that the input itself names
 static int close_file(FILE *file) {
-    if (file == opened) opened = NULL;
+    for (int i = 0; i < 2; i++)
+        if (file == opened[i]) opened[i] = NULL;
     return fclose(file);
 }
-#define fopen(name, mode) (opened = fopen(*path ? path : (name), mode))
+static FILE *open_file(const char *name, const char *mode) {
+    FILE **slot = opened[0] ? &opened[1] : &opened[0];
+    return *slot = fopen(*path ? path : name, mode);
+}
+#define fopen open_file
 #define fclose close_file
 #define mmap(at, size, ...) (mapped = mmap(at, mapped_size = (size), __VA_ARGS__))
 #define munmap(at, size) (mapped = NULL, munmap(at, size))
@@ -79,7 +84,6 @@ static void parse(void) {
     if (same(parser, "positions")) {
         Exam exam = {0};
         read_exam(&exam, path);
-        opened = NULL;
         free(exam.positions);
         free(exam.good);
     }
@@ -107,10 +111,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     parsing = true;
     if (!setjmp(refusal)) parse();
     release(mark);
-    if (opened) fclose(opened);
+    for (int i = 0; i < LENGTH(opened); i++) // exit() would visit a file that was only freed
+        if (opened[i]) fclose(opened[i]);
     if (mapped) munmap(mapped, mapped_size);
     close(first_free);
-    opened = NULL;
     mapped = NULL;
     parsing = false;
     while (held_count) free((void *)held[--held_count]);
