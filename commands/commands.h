@@ -25,6 +25,7 @@
 // that is how release 1.1 asks for one, and as channels it would cost four times the usual or more.
 static void settle_model(void) {
     if (was_given(&settings.width) && settings.width >= 128) apply_settings("--model=mlp", false);
+    if (settings.from) adopt_shape();
     if (settings.model != MODEL_CONV) return;
     char *defaults = format("%s --window=%d --generations=%d", CONV_DEFAULTS,
                             CEIL_DIV(300, MAX_PLIES), CEIL_DIV(BY_DEVICE(4000, 3000), MAX_PLIES));

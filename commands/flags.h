@@ -118,6 +118,8 @@ enum {
       "by default the fastest that agrees with nn.h") \
     X(TEXT, out, "out", 0, 0, 0, NULL, TRAIN, "the run's directory; by default a new one in runs/") \
     X(SWITCH, resume, "resume", 0, 0, 1, NULL, TRAIN, "continue the run in --out, or else the newest in runs/") \
+    X(TEXT, from, "from", 0, 0, 0, NULL, TRAIN, \
+      "begin with this net's shape and weights; a convolutional one may be for another size of board") \
     X(INTEGER, keep, "keep", 0, 0, 1000000, NULL, TRAIN, \
       "also keep this many nets, spread evenly over the run, as net-GENERATION.safetensors") \
     X(TEXT, record, "record", 0, 0, 0, NULL, PLAY | MATCH, \

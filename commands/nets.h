@@ -63,7 +63,7 @@ static Archive *new_archive(const char *kind) {
     return a;
 }
 
-static Archive *open_ours(const char *path, const char *kind) {
+static Archive *open_any_game(const char *path, const char *kind) {
     Archive *a = open_archive(path);
     if (!same(get_note(a, "format"), kind))
         die("%s is marked as '%s', and an %s is needed", path, get_note(a, "format"), kind);
@@ -71,6 +71,11 @@ static Archive *open_ours(const char *path, const char *kind) {
         die("%s has format version %s, and this azero reads version " FORMAT_VERSION
             "; update azero",
             path, get_note(a, "version"));
+    return a;
+}
+
+static Archive *open_ours(const char *path, const char *kind) {
+    Archive *a = open_any_game(path, kind);
     if (!same(get_note(a, "game"), GAME)) die("%s is for %s, not " GAME, path, get_note(a, "game"));
     return a;
 }
@@ -222,11 +227,15 @@ typedef struct {
 } Verdict;
 static Verdict last_verdict; // many nets of one shape need one check
 
-// `path` is a net file, or a directory that holds net.safetensors.
-static Net load_net(const char *path) {
+// `path` is a net file, or a directory that holds net.safetensors. The caller frees the result.
+static char *net_file(const char *path) {
     struct stat status;
     bool directory = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-    char *file = format("%s%s", path, directory ? "/net.safetensors" : "");
+    return format("%s%s", path, directory ? "/net.safetensors" : "");
+}
+
+static Net load_net(const char *path) {
+    char *file = net_file(path);
     Archive *a = open_ours(file, "azero net");
     Shape shape = read_shape(a);
     Net table = describe_net(shape);

@@ -1,5 +1,6 @@
 // Looks after a training run: its directory, its reports, and saving it so that it cannot be lost.
 #pragma once
+#include "grow.h"
 #include "health.h"
 #include "state.h"
 #include <signal.h>
@@ -196,6 +197,7 @@ static void open_run(Run *run, const char *why_this_rung) {
     keeper.last_good = ALLOCATE(float, run->net.size, "--width or --depth");
     keeper.untrained = fingerprint(run->net);
 
+    if (settings.from) keeper.history.earlier_settings = grow(run);
     if (keeper.resumed)
         resume_run(run);
     else
@@ -224,6 +226,7 @@ static void open_run(Run *run, const char *why_this_rung) {
     char *recipe = list_flags(SAVED, true);
     fprintf(stderr, "azero " GAME " on the %s\n%s\n", device.name, recipe);
     describe_player(&run->player, run->recipe.rung, why_this_rung);
+    if (settings.from) fprintf(stderr, "starting from %s\n", settings.from);
     fprintf(stderr, "%s %s\n", keeper.resumed ? "resuming" : "writing to", keeper.directory);
     free(recipe);
 }

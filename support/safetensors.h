@@ -82,7 +82,7 @@ static uint64_t hash_notes(const Archive *a) {
 
 // ---- Writing -----------------------------------------------------------------------------------
 
-// Notes and names are the program's own words, which need no escaping.
+// Keys and names are the program's own words, which need no escaping.
 static void add_note(Archive *a, const char *key, const char *value) {
     Note note = {key, value};
     a->notes[a->note_count++] = note;
@@ -101,8 +101,12 @@ static void write_header(FILE *file, const Archive *a, uint64_t checksum) {
     uint64_t length = 0;
     fseek(file, sizeof length, SEEK_SET);
     fprintf(file, "{\"__metadata__\":{\"checksum\":\"%016llx\"", (unsigned long long)checksum);
-    for (const Note *note = a->notes; note < a->notes + a->note_count; note++)
-        fprintf(file, ",\"%s\":\"%s\"", note->key, note->value);
+    for (const Note *note = a->notes; note < a->notes + a->note_count; note++) {
+        fprintf(file, ",\"%s\":\"", note->key);
+        for (const unsigned char *c = (const unsigned char *)note->value; *c; c++)
+            fprintf(file, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+        fputs("\"", file);
+    }
     fputs("}", file);
     for (const Stored *t = a->tensors; t < a->tensors + a->tensor_count; t++) {
         fprintf(file, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", t->name, t->type);

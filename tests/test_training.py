@@ -77,7 +77,7 @@ def test_each_flag_changes_the_run(device):
 
 def test_no_flag_is_left_out_of_that():
     listed = set(re.findall(r"^  --([a-z-]+)", run(azero(), "train", "--help").stdout, re.M))
-    others = {"minutes", "out", "resume", "keep", "kernels", "global-pools", "shared-kb"}
+    others = {"minutes", "out", "resume", "from", "keep", "kernels", "global-pools", "shared-kb"}
     assert listed - set(CHANGES) == others
 
 
