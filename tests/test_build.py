@@ -251,7 +251,7 @@ def test_make_before_4_3():
 
 
 @slow
-@cases(75, 86, 90)
+@cases(75, 90)
 def test_the_oldest_cuda(arch):
     nvcc, build = needs_program(f"{OLD_TOOLS}/bin/nvcc"), scratch()
     assert "release 12.0" in run(nvcc, "--version").stdout

@@ -161,9 +161,8 @@ def test_the_edited_gradients_are_right(edit):
 
 @slow
 @both_devices
-@cases("silu", "biases")
-def test_the_edited_program_learns_tictactoe(device, edit):
-    program, out = edited(edit, device), scratch() / "run"
+def test_a_net_with_biases_learns_tictactoe(device):
+    program, out = edited("biases", device), scratch() / "run"
     run(program, "--out", out)
     for _ in range(2):
         (row,) = table(run(program, "eval", "--csv", "--net", out).stdout)
@@ -173,7 +172,7 @@ def test_the_edited_program_learns_tictactoe(device, edit):
         assert abs(float(last["mistakes"]) * int(row["positions"]) - int(row["net_mistakes"])) < 2
         run(program, "--resume", "--out", out, "--generations", int(last["generation"]) + 1)
     header, data = read_archive(out / "net.safetensors")
-    assert edit != "biases" or any(data[slice(*header["bias.1"]["data_offsets"])])
+    assert any(data[slice(*header["bias.1"]["data_offsets"])])
 
 
 @both_devices

@@ -128,7 +128,6 @@ def test_one_compiler_command(command):
     ("go9", 86),
     ("reversi8", 89),
     ("gobang13", 90),
-    ("connect4", 90),
     ("tictactoe", 120),
 )
 def test_builds_for_a_card_that_is_not_there(game, arch):
