@@ -25,6 +25,7 @@ def test_every_flag_in_the_docs_exists():
 def test_each_part_of_the_recipe_is_the_papers_or_a_listed_departure():
     """A new flag of train fails here until it is put on one side or the other."""
     as_in_the_paper = "games samples generations generation minutes width depth batchsize lr decay"
+    as_in_the_paper += " from"  # which, unless given, leaves the first weights random
     as_in_the_paper += " reuse window seed rollout out resume keep kernels global-pools shared-kb"
     section = (ROOT / "docs/training.md").read_text().split("## Departures")[1]
     departures = "".join(re.findall(r"^\|.*", section, re.M))

@@ -10,11 +10,11 @@ from harness import (
     both_devices,
     cases,
     log_of,
-    once,
     read_archive,
     refused,
     run,
     scratch,
+    slow,
     tiny_conv_net,
     tiny_net,
     train,
@@ -46,11 +46,6 @@ def rows_of(net):
     return tensors
 
 
-@once
-def go9_net():
-    return train(*CONV, "--width", 16, "--generations", 1, game="go9") / "net.safetensors"
-
-
 @both_devices
 def test_a_run_begins_with_the_net_and_measures_elo_from_it(device):
     source = tiny_net("connect4")
@@ -61,18 +56,30 @@ def test_a_run_begins_with_the_net_and_measures_elo_from_it(device):
     assert float(log_of(strong)[-1]["elo"]) == 0 and float(log_of(strong)[-1]["mistakes"]) < 0.1
 
 
-def test_a_net_grows_to_a_board_with_more_planes_and_shrinks_back():
-    small = rows_of(go9_net())
-    grown = begin("go19", go9_net(), "--lr", 0) / "net.safetensors"
+def assert_grows_and_shrinks_back(side, large_side, new_planes):
+    games = [f"go{side}", f"go{large_side}"]
+    source = train(*CONV, "--width", 16, "--generations", 1, game=games[0]) / "net.safetensors"
+    small = rows_of(source)
+    grown = begin(games[1], source, "--lr", 0) / "net.safetensors"
+    zeros = [[0] * 9] * new_planes
     wanted = dict(small)
-    wanted["layer.0"] = [[*row[:-1], [0] * 9, [0] * 9, row[-1]] for row in small["layer.0"]]
-    wanted["head.1"] = [[[0]] * 128] * 361 + small["head.1"][81:]
+    wanted["layer.0"] = [[*row[:-1], *zeros, row[-1]] for row in small["layer.0"]]
+    wanted["head.1"] = [[[0]] * 128] * large_side**2 + small["head.1"][side**2 :]
     assert rows_of(grown) == wanted
 
-    shrunk = begin("go9", grown, "--lr", 0) / "net.safetensors"
-    assert rows_of(shrunk) == {**small, "head.1": wanted["head.1"][-83:]}
+    shrunk = begin(games[0], grown, "--lr", 0) / "net.safetensors"
+    assert rows_of(shrunk) == {**small, "head.1": wanted["head.1"][-(side**2 + 2) :]}
     stages = read_archive(shrunk)[0]["__metadata__"]["earlier_settings"].split("; ")
-    assert [stage.split(" on ")[1] for stage in stages] == ["go9", "go19"]
+    assert [stage.split(" on ")[1] for stage in stages] == games
+
+
+def test_a_net_grows_and_shrinks_back():
+    assert_grows_and_shrinks_back(3, 9, 0)
+
+
+@slow
+def test_a_net_grows_to_a_board_with_more_planes():
+    assert_grows_and_shrinks_back(9, 19, 2)
 
 
 def test_such_a_run_resumes_without_its_source_whose_notes_stay_text():
