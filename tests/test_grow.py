@@ -14,7 +14,6 @@ from harness import (
     refused,
     run,
     scratch,
-    slow,
     tiny_conv_net,
     tiny_net,
     train,
@@ -56,7 +55,8 @@ def test_a_run_begins_with_the_net_and_measures_elo_from_it(device):
     assert float(log_of(strong)[-1]["elo"]) == 0 and float(log_of(strong)[-1]["mistakes"]) < 0.1
 
 
-def assert_grows_and_shrinks_back(side, large_side, new_planes):
+def test_a_net_grows_and_shrinks_back():
+    side, large_side, new_planes = 3, 9, 8  # on 3x3, the nine spare input bits make one plane
     games = [f"go{side}", f"go{large_side}"]
     source = train(*CONV, "--width", 16, "--generations", 1, game=games[0]) / "net.safetensors"
     small = rows_of(source)
@@ -71,15 +71,6 @@ def assert_grows_and_shrinks_back(side, large_side, new_planes):
     assert rows_of(shrunk) == {**small, "head.1": wanted["head.1"][-(side**2 + 2) :]}
     stages = read_archive(shrunk)[0]["__metadata__"]["earlier_settings"].split("; ")
     assert [stage.split(" on ")[1] for stage in stages] == games
-
-
-def test_a_net_grows_and_shrinks_back():
-    assert_grows_and_shrinks_back(3, 9, 0)
-
-
-@slow
-def test_a_net_grows_to_a_board_with_more_planes():
-    assert_grows_and_shrinks_back(9, 19, 2)
 
 
 def test_such_a_run_resumes_without_its_source_whose_notes_stay_text():
