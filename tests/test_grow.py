@@ -56,21 +56,19 @@ def test_a_run_begins_with_the_net_and_measures_elo_from_it(device):
 
 
 def test_a_net_grows_and_shrinks_back():
-    side, large_side, new_planes = 3, 9, 8  # on 3x3, the nine spare input bits make one plane
-    games = [f"go{side}", f"go{large_side}"]
-    source = train(*CONV, "--width", 16, "--generations", 1, game=games[0]) / "net.safetensors"
+    source = train(*CONV, "--width", 16, "--generations", 1, game="go3") / "net.safetensors"
     small = rows_of(source)
-    grown = begin(games[1], source, "--lr", 0) / "net.safetensors"
-    zeros = [[0] * 9] * new_planes
+    grown = begin("go9", source, "--lr", 0) / "net.safetensors"
+    zeros = [[0] * 9] * 8  # the nine spare input bits make one plane on 3x3, and nine on 9x9
     wanted = dict(small)
     wanted["layer.0"] = [[*row[:-1], *zeros, row[-1]] for row in small["layer.0"]]
-    wanted["head.1"] = [[[0]] * 128] * large_side**2 + small["head.1"][side**2 :]
+    wanted["head.1"] = [[[0]] * 128] * 81 + small["head.1"][9:]
     assert rows_of(grown) == wanted
 
-    shrunk = begin(games[0], grown, "--lr", 0) / "net.safetensors"
-    assert rows_of(shrunk) == {**small, "head.1": wanted["head.1"][-(side**2 + 2) :]}
+    shrunk = begin("go3", grown, "--lr", 0) / "net.safetensors"
+    assert rows_of(shrunk) == {**small, "head.1": wanted["head.1"][-11:]}
     stages = read_archive(shrunk)[0]["__metadata__"]["earlier_settings"].split("; ")
-    assert [stage.split(" on ")[1] for stage in stages] == games
+    assert [stage.split(" on ")[1] for stage in stages] == ["go3", "go9"]
 
 
 def test_such_a_run_resumes_without_its_source_whose_notes_stay_text():
